@@ -32,14 +32,6 @@ impl Lab {
         "--config /run/card.toml".into()
     }
 
-    #[track_caller]
-    fn until_logged(&self, board: &str, words: &str) {
-        let log = || self.must(&format!("logs {board}"));
-        until(&format!("{board} to log {words:?}"), log, |log| {
-            log.contains(words)
-        });
-    }
-
     /// Waits until a node is Ready at this address, as `kubectl get nodes -o wide` shows it.
     #[track_caller]
     fn until_ready_at(&self, node: &str, address: &str) {

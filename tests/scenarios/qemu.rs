@@ -29,11 +29,6 @@ fn until_replaced(lab: &Lab, board: &str, daemon: &str, old: &str) {
     until("a new daemon", || main_pid(lab, board, daemon), is_new);
 }
 
-fn until_logged(lab: &Lab, board: &str, text: &str) {
-    let log = || lab.must(&format!("logs {board}"));
-    until(text, log, |log| log.contains(text));
-}
-
 fn until_in_touch(lab: &Lab, board: &str) {
     lab.until_leds(board, &[("quorum", "on"), ("fault", "off")]);
 }
@@ -141,7 +136,7 @@ fn the_units_keep_their_promises_and_a_power_pull_loses_what_was_not_synced() {
     containers_outlive_a_killed_agent(&lab);
     gpiocdev_drives_the_configured_lines_and_they_are_cleared(&lab);
     until_replaced(&lab, "cp1", "node-agent", &hung);
-    until_logged(&lab, "cp1", "quorumpi-node-agent.service: Watchdog timeout");
+    lab.until_logged("cp1", "quorumpi-node-agent.service: Watchdog timeout");
 
     replace(&lab, "cp1", "control-plane", "KILL");
     lab.leader(&[]);

@@ -130,4 +130,12 @@ impl Lab {
             .filter(|name| !except.contains(&&**name))
             .collect()
     }
+
+    #[track_caller]
+    pub fn until_logged(&self, board: &str, words: &str) {
+        let log = || self.must(&format!("logs {board}"));
+        until(&format!("{board} to log {words:?}"), log, |log| {
+            log.contains(words)
+        });
+    }
 }
