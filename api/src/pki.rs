@@ -167,7 +167,11 @@ impl Pki {
 // rustls would rather have its post-quantum provider, which is a far larger C build for a Pi.
 #[allow(deprecated)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut ring = rustls::crypto::ring::default_provider();
+    // Its first choice is P-384, which would be most of what a handshake costs.
+    ring.kx_groups
+        .sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(ring)
 }
 
 /// Whether a certificate, already verified by the handshake, is a member's.
