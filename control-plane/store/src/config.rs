@@ -24,6 +24,8 @@ pub(crate) const SNAPSHOT_AFTER_BYTES: usize = 16 << 20;
 pub(crate) const APPEND_BYTES: usize = 1 << 20;
 /// The largest message between members, and so the largest snapshot that can be sent.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// A connection whose other end acknowledges nothing for this long is closed.
+pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(10);
 
 /// How a member is set up.
 #[derive(Clone, Debug)]

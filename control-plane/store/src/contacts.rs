@@ -8,16 +8,21 @@
 use std::{
     collections::BTreeMap,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::{
-    NoQuorum, QUORUM_TIMEOUT, Timers,
+    NoQuorum, QUORUM_TIMEOUT, Revision, Timers,
+    audit::Digest,
     raft::{MemberId, Term},
     roster::Roster,
 };
+
+/// The longest that a member which has found a majority waits for word of the others.
+const ROLL_CALL: Duration = Duration::from_secs(2);
 
 /// What a member says of itself in answer to a ping.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
@@ -39,6 +44,11 @@ pub(crate) struct Pong {
     pub clock: Duration,
     /// The latest time in its log, carried forward, in the same terms.
     pub logged_time: Duration,
+    /// The term and index of the last entry in its log.
+    pub logged: (Term, u64),
+    pub digest: Option<Digest>,
+    /// How long its disk takes to sync.
+    pub sync_time: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +62,10 @@ struct Contact {
     /// When it came onto this member's roster.
     since: Instant,
     answer: Option<Answer>,
-    /// Whether its kernel failed to answer, or said that no daemon listens, since that answer.
-    dead: bool,
+    /// When its kernel last failed to answer, or said that no daemon listens, since that answer.
+    dead: Option<Instant>,
+    /// The revision at which its state was last compared with this member's, if they differed.
+    differs_at: Option<Revision>,
 }
 
 pub(crate) struct Contacts {
@@ -62,6 +74,8 @@ pub(crate) struct Contacts {
     pub roster: Arc<Roster>,
     /// Everyone on the roster but this member.
     members: BTreeMap<MemberId, Contact>,
+    /// When this member last found a majority, after having none, until it has tried the rest.
+    gathered: Option<Instant>,
 }
 
 impl Answer {
@@ -78,6 +92,7 @@ impl Contacts {
             timers,
             roster: Arc::default(),
             members: BTreeMap::new(),
+            gathered: None,
         };
         contacts.follow(roster, now);
         contacts
@@ -90,7 +105,8 @@ impl Contacts {
             self.members.entry(*id).or_insert(Contact {
                 since: now,
                 answer: None,
-                dead: false,
+                dead: None,
+                differs_at: None,
             });
         }
         self.roster = Arc::new(roster);
@@ -98,18 +114,53 @@ impl Contacts {
 
     /// Records the answer to a ping that was sent at `asked`.
     pub fn heard(&mut self, id: MemberId, pong: Pong, asked: Instant, heard: Instant) {
+        let had_majority = self.has_majority(heard);
         if let Some(contact) = self.members.get_mut(&id) {
             contact.answer = Some(Answer { pong, asked, heard });
-            contact.dead = false;
+            contact.dead = None;
         }
+        if !had_majority && self.has_majority(heard) {
+            self.gathered = Some(heard);
+        }
+        self.end_roll_call();
+    }
+
+    /// Records what came of comparing a member's state with this one's.
+    pub fn compared(&mut self, id: MemberId, differs_at: Option<Revision>) {
+        if let Some(contact) = self.members.get_mut(&id) {
+            contact.differs_at = differs_at;
+        }
+    }
+
+    pub fn differs_at(&self, id: MemberId) -> Option<Revision> {
+        self.members.get(&id)?.differs_at
+    }
+
+    /// Whether every other member has been tried since this one found a majority.
+    ///
+    /// While they had none, one of the others may have been recovered. Two that come back together
+    /// must hear that from it before they elect a leader of their own.
+    pub fn has_called_the_roll(&self, now: Instant) -> bool {
+        self.gathered.is_none_or(|since| now - since >= ROLL_CALL)
+    }
+
+    fn end_roll_call(&mut self) {
+        let was_tried = |contact: &Contact, since| {
+            let heard = contact.answer.map(|answer| answer.heard);
+            heard.max(contact.dead) >= Some(since)
+        };
+        let members = &self.members;
+        self.gathered
+            .take_if(|since| members.values().all(|contact| was_tried(contact, *since)));
     }
 
     /// Records that a member's kernel did not accept a connection. Only its next answer undoes
     /// this: a daemon that has started again has forgotten that it led.
-    pub fn found_dead(&mut self, id: MemberId) {
+    pub fn found_dead(&mut self, id: MemberId, asked: Instant) {
         if let Some(contact) = self.members.get_mut(&id) {
-            contact.dead = true;
+            contact.dead = Some(asked);
         }
+        self.end_roll_call();
     }
 
     pub fn name(&self, id: MemberId) -> Option<String> {
@@ -123,13 +174,22 @@ impl Contacts {
 
     /// Whether it has, and nothing since suggests that it is gone.
     pub fn is_in_touch(&self, id: MemberId, now: Instant) -> bool {
-        self.is_reachable(id, now) && self.members.get(&id).is_none_or(|contact| !contact.dead)
+        self.is_reachable(id, now)
+            && self
+                .members
+                .get(&id)
+                .is_none_or(|contact| contact.dead.is_none())
     }
 
     /// The latest answer of another member that is reachable.
     pub fn pong(&self, id: MemberId, now: Instant) -> Option<Pong> {
         let contact = self.members.get(&id).filter(|c| self.reachable(c, now))?;
         Some(contact.answer?.pong)
+    }
+
+    /// The latest answer of another member, however old.
+    pub fn last_pong(&self, id: MemberId) -> Option<Pong> {
+        Some(self.members.get(&id)?.answer?.pong)
     }
 
     pub fn silent_for(&self, id: MemberId, now: Instant) -> Duration {
@@ -234,7 +294,7 @@ impl Contacts {
     }
 
     fn known_dead(&self, contact: &Contact, now: Instant) -> bool {
-        contact.dead && self.silence(contact, now) >= self.timers.election_if_dead
+        contact.dead.is_some() && self.silence(contact, now) >= self.timers.election_if_dead
     }
 
     fn silence(&self, contact: &Contact, now: Instant) -> Duration {

@@ -10,19 +10,16 @@
 //! that was merely unplugged is refused, and the leader stays. Each election that fails doubles the
 //! time that the next is given.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::{
     member::Member,
     peer::{Request, Response},
-    raft::{LogId, MemberId, Raft},
+    raft::{self, LogId, MemberId, Raft},
 };
 
 const CANVASS_TIMEOUT: Duration = Duration::from_millis(500);
@@ -88,7 +85,7 @@ pub(crate) async fn run(member: Arc<Member>, raft: Raft, own: MemberId) {
             // A leader that is cut off has nothing to ask for: it leads again, or learns of its
             // successor, as soon as it is back in touch.
             let votes = member.contacts().roster.is_voter(own);
-            if votes && member.won_term().is_none() && !member.has_ended() {
+            if votes && member.won_term().is_none() && member.may_seek_leader() {
                 stand(&member, &raft, own).await;
             }
             // A canvass that fails changes nothing and touches no disk, so the next can follow soon.
@@ -116,7 +113,8 @@ async fn stand(member: &Member, raft: &Raft, own: MemberId) {
         }
     }
     tracing::info!("a majority has no leader; standing for election");
-    if let Err(error) = raft.trigger().elect(false).await {
+    if let Err(error) = raft::call(raft, async move |raft| raft.trigger().elect(false).await).await
+    {
         tracing::warn!(%error, "could not start an election");
     }
 }

@@ -34,7 +34,7 @@ pub enum Error {
     /// This board has yet to be taken into a cluster, or has been removed from one.
     #[error("{0}")]
     NotAMember(String),
-    /// A change of membership or of leader is not allowed, and nothing was done.
+    /// The request is not allowed, and nothing was done. For a write, the store is full.
     #[error("{0}")]
     Declined(String),
 }

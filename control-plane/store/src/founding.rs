@@ -85,6 +85,7 @@ pub(crate) fn found(name: &str, founders: &[Peer], present: &[(&str, &Blank)]) -
         cluster: fastrand::u64(1..),
         id: roster.find(name)?.0,
         roster,
+        former: Vec::new(),
     })
 }
 

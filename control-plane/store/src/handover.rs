@@ -3,15 +3,15 @@
 //! The leader first stops showing itself. Then openraft holds back new writes, and tells the
 //! successor to stand as soon as it has the whole log. The writes are proposed again in its term.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use openraft::raft::VoteRequest;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     member::Member,
     peer::Response,
-    raft::{MemberId, Raft, Term, Vote},
+    raft::{self, MemberId, Raft, Term, Vote},
 };
 
 /// The ticks that a board has to darken its LED. Safety does not rest on them: the successor stays
@@ -39,7 +39,12 @@ pub(crate) async fn run(member: &Member, raft: &Raft, term: Term, to: Option<&st
     };
     let name = member.contacts().name(successor);
     tracing::info!(to = name, "handing leadership over");
-    if raft.trigger().transfer_leader(successor).await.is_err() {
+    if raft::call(raft, async move |raft| {
+        raft.trigger().transfer_leader(successor).await
+    })
+    .await
+    .is_err()
+    {
         return Response::NotNow;
     }
     let succeeded = async {
@@ -92,7 +97,7 @@ async fn abdicate(member: &Member, raft: &Raft, term: Term, successor: MemberId)
         last_log_id: member.log.last_id(),
         leadership_transfer: true,
     };
-    if let Err(error) = raft.vote(request).await {
+    if let Err(error) = raft::call(raft, async move |raft| raft.vote(request).await).await {
         tracing::warn!(%error, "could not step down");
     }
 }

@@ -1,22 +1,18 @@
 //! The file that says whose store a folder holds, in which cluster, and in which format.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-};
+use std::{io, path::Path};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    disk::{Disk, FORMAT_VERSION, Folder, Item, check_format, damaged},
     raft::MemberId,
     roster::{Mark, Node, Roster},
 };
 
-/// The version of the store's files: `member.json`, the log and the snapshot.
-pub const FORMAT_VERSION: u32 = 2;
 const FILE: &str = "member.json";
+/// From format 3 the file begins so, and goes on with the CRC-32 of all that follows that.
+const OPENING: &str = "{\n  \"checksum\": \"";
 /// Format 1 had no cluster ids. Its members migrate one by one, and must all arrive at the same.
 const FORMAT_1_CLUSTER: ClusterId = 0;
 
@@ -41,6 +37,16 @@ pub(crate) struct Seat {
     pub id: MemberId,
     /// The membership at that time. It serves until the member's own log has caught up with it.
     pub roster: Roster,
+    /// The clusters whose state this one has taken over, oldest first: see `seed`.
+    #[serde(default)]
+    pub former: Vec<ClusterId>,
+}
+
+impl Seat {
+    /// The former clusters' ids, and then this one's.
+    pub fn lineage(&self) -> Vec<ClusterId> {
+        [&self.former[..], &[self.cluster]].concat()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -53,6 +59,9 @@ pub(crate) struct Identity {
     pub backs: Option<(String, Mark)>,
     /// Without this the folder is blank: it has never voted, nor held an entry.
     pub seat: Option<Seat>,
+    /// The member that has said that another cluster has taken this one's place.
+    #[serde(default)]
+    pub fenced_by: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -65,18 +74,19 @@ struct Format1 {
 /// Says how the member `name` is to start from the blank folder `dir`, which is made if need be.
 /// A folder that already holds a store is left untouched. The member must not be running.
 pub fn prepare(dir: &Path, name: &str, start: Start) -> io::Result<()> {
-    let settled = match Identity::read(dir)? {
+    let disk = Folder(dir.into());
+    let settled = match Identity::read(&disk)? {
         Some(found) => found.seat.is_some() || (found.name == name && found.start == Some(start)),
-        None => holds_data(dir)?,
+        None => holds_data(&disk)?,
     };
-    if settled {
+    if settled || disk.has(Item::Seed)? {
         return Ok(());
     }
-    Identity::blank(name, Some(start)).create(dir)
+    Identity::blank(name, Some(start)).save(&disk)
 }
 
-fn holds_data(dir: &Path) -> io::Result<bool> {
-    Ok(fs::exists(dir.join("log"))? || fs::exists(dir.join("snapshot"))?)
+fn holds_data(disk: &dyn Disk) -> io::Result<bool> {
+    Ok(disk.has(Item::Log)? || disk.has(Item::Snapshot)?)
 }
 
 impl Identity {
@@ -88,42 +98,52 @@ impl Identity {
             start,
             backs: None,
             seat: None,
+            fenced_by: None,
         }
     }
 
     /// Reads the folder's identity, or gives an empty folder one. Another member's folder is left
     /// untouched, since a member that took over its votes could let two leaders be elected.
-    pub fn open(dir: &Path, name: &str) -> io::Result<Self> {
-        match Self::read(dir)? {
-            Some(found) if found.name == name => Ok(found),
-            Some(found) => Err(io::Error::other(format!(
-                "it belongs to {}, but the configuration says {name}; \
-                 put the configuration back as it was",
-                found.name
-            ))),
-            None if holds_data(dir)? => Err(damaged(format!(
-                "{FILE} is gone, and with it this member's id; put it back, or empty the folder \
-                 to copy everything from the other members"
+    pub fn open(disk: &dyn Disk, name: &str) -> io::Result<Self> {
+        match Self::read(disk)? {
+            Some(found) => found.check_name(name).map(|()| found),
+            None if holds_data(disk)? => Err(damaged(format!(
+                "{FILE} is gone, and with it this member's id"
             ))),
             None => {
                 let blank = Self::blank(name, None);
-                blank.create(dir).map(|()| blank)
+                blank.save(disk).map(|()| blank)
             }
         }
     }
 
-    fn read(dir: &Path) -> io::Result<Option<Self>> {
+    pub fn check_name(&self, name: &str) -> io::Result<()> {
+        if self.name == name {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "it belongs to {}, but the configuration says {name}; \
+             put the configuration back as it was",
+            self.name
+        )))
+    }
+
+    pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
+            checksum: Option<String>,
         }
-        let text = match fs::read(dir.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read?,
+        let Some(text) = disk.read(Item::Identity)? else {
+            return Ok(None);
         };
         let unreadable = |error| damaged(format!("{FILE} is damaged: {error}"));
-        let Versioned { format } = serde_json::from_slice(&text).map_err(unreadable)?;
-        check_format(FILE, format)?;
+        let Versioned { format, checksum } = serde_json::from_slice(&text).map_err(unreadable)?;
+        check_format(FILE, format, FORMAT_VERSION)?;
+        let rest = text.get(OPENING.len() + 8..).unwrap_or_default();
+        if (format >= 3 || checksum.is_some()) && checksum != Some(checksum_of(rest)) {
+            return Err(damaged(format!("{FILE} is damaged: its checksum is wrong")));
+        }
         Ok(Some(match format {
             1 => Self::from_format_1(serde_json::from_slice(&text).map_err(unreadable)?)?,
             _ => serde_json::from_slice(&text).map_err(unreadable)?,
@@ -143,53 +163,27 @@ impl Identity {
                 cluster: FORMAT_1_CLUSTER,
                 id,
                 roster,
+                former: Vec::new(),
             }),
             ..Self::blank(&name, None)
         })
     }
 
     /// Rewrites a file of an earlier format in this one.
-    pub fn migrate(&mut self, dir: &Path) -> io::Result<()> {
+    pub fn migrate(&mut self, disk: &dyn Disk) -> io::Result<()> {
         if std::mem::replace(&mut self.format, FORMAT_VERSION) == FORMAT_VERSION {
             return Ok(());
         }
-        self.save(dir)
+        self.save(disk)
     }
 
-    fn create(&self, dir: &Path) -> io::Result<()> {
-        let mut folders = fs::DirBuilder::new();
-        folders.recursive(true).mode(0o700).create(dir)?;
-        self.save(dir)?;
-        // The new folders above the file must outlast a power cut too.
-        Ok(nix::unistd::syncfs(File::open(dir)?)?)
-    }
-
-    pub fn save(&self, dir: &Path) -> io::Result<()> {
-        replace_file(&dir.join(FILE), &serde_json::to_vec_pretty(self)?)
+    pub fn save(&self, disk: &dyn Disk) -> io::Result<()> {
+        let rest = serde_json::to_string_pretty(self)?.replacen('{', "\",", 1);
+        let text = format!("{OPENING}{}{rest}", checksum_of(rest.as_bytes()));
+        disk.replace(Item::Identity, text.as_bytes())
     }
 }
 
-pub(crate) fn check_format(file: &str, format: u32) -> io::Result<()> {
-    if (1..=FORMAT_VERSION).contains(&format) {
-        return Ok(());
-    }
-    Err(io::Error::other(format!(
-        "{file} is in format {format}, and this release reads formats 1 to {FORMAT_VERSION}; \
-         run the release that wrote it, or a later one"
-    )))
-}
-
-pub(crate) fn damaged(problem: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
-}
-
-/// After a power cut at any moment, the file holds either its old contents or the new, whole.
-pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(contents)?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    path.parent()
-        .map_or(Ok(()), |dir| File::open(dir)?.sync_all())
+fn checksum_of(bytes: &[u8]) -> String {
+    format!("{:08x}", crc32fast::hash(bytes))
 }

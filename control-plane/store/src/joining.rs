@@ -8,20 +8,24 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Peer, QUORUM_TIMEOUT, Start,
     founding::{self, Blank, Step},
+    host::blocking,
     identity::{Identity, Seat},
     member::Member,
     peer::{Request, Response},
-    raft::blocking,
     roster::{Holder, Mark, majority},
     steward::{self, Errand},
 };
@@ -138,9 +142,10 @@ pub(crate) async fn seek(
 }
 
 /// Nobody hears of a change before it is on disk.
-async fn record(member: &Member, identity: Identity) -> std::io::Result<Option<Seat>> {
-    let (dir, copy) = (member.config.dir.clone(), identity.clone());
-    blocking(move || copy.save(&dir)).await?;
+pub(crate) async fn record(member: &Member, identity: Identity) -> std::io::Result<Option<Seat>> {
+    let (disk, copy) = (member.disk.clone(), identity.clone());
+    let saved = blocking(move || copy.save(&*disk)).await;
+    saved.inspect_err(|error| member.gauge.note(error))?;
     member.identity.lock().clone_from(&identity);
     Ok(identity.seat)
 }

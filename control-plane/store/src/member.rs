@@ -8,26 +8,35 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use openraft::{ServerState, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
 
 use self::seating::Seated;
 use crate::{
-    Config, Error, QUORUM_TIMEOUT,
+    Config, Error, Fault, QUORUM_TIMEOUT,
+    audit::Digest,
     config::{REQUEST_TIMEOUT, SNAPSHOT_AFTER_BYTES},
     contacts::Contacts,
+    disk::{Disk, Gauge},
     election::Campaign,
+    host,
     identity::Identity,
     leases::Keeper,
     pace::Pace,
     peer::{self, CallError, Peers, Request, Response},
     proposals::Accepted,
-    raft::{LogId, MemberId, Term, log::Log},
+    quota::Quota,
+    raft::{self, LogId, MemberId, Term, log::Log},
     replica::Replica,
+    startup::Files,
     steward::Order,
 };
 
@@ -49,6 +58,13 @@ pub(crate) struct Member {
     /// Rung when a ping or probe brings something new.
     pub news: Notify,
     pub log: Log,
+    pub disk: Arc<dyn Disk>,
+    pub gauge: Arc<Gauge>,
+    pub quota: Quota,
+    /// Cancelled once it has stopped.
+    pub stopped: CancellationToken,
+    /// Cancelled once its folder holds the seed of a new cluster.
+    pub seeded: CancellationToken,
     seated: OnceLock<Seated>,
     /// Beside them, the log entry whose roster they follow.
     contacts: Mutex<(Contacts, Option<LogId>)>,
@@ -77,19 +93,23 @@ pub(crate) struct Outlook {
 impl Member {
     pub fn new(
         config: Config,
-        identity: Identity,
-        log: Log,
-        replica: Arc<Replica>,
+        files: &Files,
+        (disk, gauge): (Arc<dyn Disk>, Arc<Gauge>),
         peers: Peers,
         errands: mpsc::Sender<Order>,
     ) -> Self {
         Self {
             contacts: Mutex::new((seating::configured(&config), None)),
             config,
-            identity: Mutex::new(identity),
-            replica,
+            identity: Mutex::new(files.identity.clone()),
+            replica: files.machine.replica.clone(),
             peers: Arc::new(peers),
-            log,
+            log: files.log.clone(),
+            disk,
+            gauge,
+            quota: Quota::default(),
+            stopped: CancellationToken::new(),
+            seeded: CancellationToken::new(),
             errands,
             seated: OnceLock::new(),
             hidden: Mutex::default(),
@@ -127,7 +147,10 @@ impl Member {
             }
             self.publish();
             let log_is_large = self.replica.read().bytes_since_snapshot > SNAPSHOT_AFTER_BYTES;
-            if log_is_large && let Err(fatal) = raft.trigger().snapshot().await {
+            if log_is_large
+                && let Err(fatal) =
+                    raft::call(raft, async move |raft| raft.trigger().snapshot().await).await
+            {
                 return self.stop(fatal.to_string());
             }
             tokio::select! {
@@ -174,8 +197,35 @@ impl Member {
 
     /// Takes this member out of the cluster for good. The first reason given stands.
     pub fn stop(&self, reason: String) {
-        self.failure.get_or_init(|| reason);
+        self.failure.get_or_init(|| match self.gauge.fault() {
+            Some(fault) => {
+                tracing::error!(reason, "the disk has failed");
+                fault.to_string()
+            }
+            None => reason,
+        });
+        self.stopped.cancel();
         self.publish();
+    }
+
+    /// Why it has stopped, in the few words that other members are told.
+    pub fn fault(&self) -> Option<Fault> {
+        self.failure()?;
+        Some(self.gauge.fault().unwrap_or(Fault::Other))
+    }
+
+    /// Compares another member's state with this one's, at the last of its digests that can be.
+    pub fn audit(&self, id: MemberId, theirs: impl DoubleEndedIterator<Item = Digest>) {
+        let applied = self.replica.read();
+        let judge = |digest| Some((digest, applied.digests.agrees(digest)?));
+        if let Some((digest, agrees)) = theirs.rev().find_map(judge) {
+            let mut contacts = self.contacts();
+            if !agrees && contacts.differs_at(id).is_none() {
+                let (member, revision) = (contacts.name(id), digest.revision);
+                tracing::error!(member, revision, "its state differs from this member's");
+            }
+            contacts.compared(id, (!agrees).then_some(digest.revision));
+        }
     }
 
     pub fn failure(&self) -> Option<&String> {
@@ -203,7 +253,7 @@ impl Member {
         }
     }
 
-    fn applied_index(&self) -> u64 {
+    pub fn applied_index(&self) -> u64 {
         self.replica
             .read()
             .meta
@@ -248,6 +298,7 @@ impl Member {
         let (now, term, won) = (Instant::now(), self.term(), self.won_term());
         let contacts = self.contacts();
         match won {
+            _ if !contacts.has_called_the_roll(now) => None,
             Some(term) if contacts.has_majority(now) && !contacts.outdated(term) => {
                 Some((own, term))
             }
@@ -255,6 +306,13 @@ impl Member {
                 .live_leader(term, now)
                 .filter(|_| !self.has_ended()),
         }
+    }
+
+    /// Whether it has no live leader, and nothing else keeps it from an election.
+    pub fn may_seek_leader(&self) -> bool {
+        self.leader().is_none()
+            && !self.has_ended()
+            && self.contacts().has_called_the_roll(Instant::now())
     }
 
     /// This member's term as leader, and when the majority's latest confirmation of it runs out.
@@ -278,7 +336,7 @@ impl Member {
     /// That holds while the membership changes. Each judges by the latest roster in its own log,
     /// and a change waits until the last is committed. So the rosters of a leader and of the next
     /// to be elected differ by at most one voter, and their majorities overlap.
-    fn leading_until(&self) -> Option<Instant> {
+    pub fn leading_until(&self) -> Option<Instant> {
         let hidden = *self.hidden.lock();
         let (term, until) = self
             .confirmation()
@@ -308,7 +366,7 @@ impl Member {
     pub fn now(&self) -> SystemTime {
         let earliest = self.replica.read().earliest_now();
         self.contacts()
-            .time(SystemTime::now(), earliest, Instant::now())
+            .time(host::clock(), earliest, Instant::now())
     }
 
     /// The longest that a request waits while a majority is reachable.

@@ -1,8 +1,8 @@
 //! What the store holds, and the writes that change it.
 //!
 //! The types that derive `Serialize` are part of the log's and the snapshot's format, in which
-//! fields and variants are known by position. Changing one means a new [`crate::FORMAT_VERSION`];
-//! appending a variant does not.
+//! fields and variants are known by position. Changing one means a new [`crate::FORMAT_VERSION`],
+//! and for what an [`Entry`] holds, a new [`crate::Backup::FORMAT_VERSION`] too.
 
 use std::{
     sync::Arc,
@@ -26,6 +26,13 @@ pub struct Entry {
     pub revision: Revision,
     /// The lease on this key, if it was [claimed](Change::Claim).
     pub lease: Option<Lease>,
+}
+
+impl Entry {
+    /// The bytes that count against the quota.
+    pub(crate) fn size(&self) -> usize {
+        self.key.len() + self.value.len()
+    }
 }
 
 /// What a claimant asks for.

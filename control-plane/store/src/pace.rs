@@ -4,7 +4,9 @@
 //! the one member that it cannot reach. Its watches would then look calm while the cluster moved
 //! on. So it refuses requests, as it would without a quorum, and its clients go elsewhere.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// How long a member may be behind the others without making any progress.
 const STUCK_AFTER: Duration = Duration::from_secs(3);

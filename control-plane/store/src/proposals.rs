@@ -9,21 +9,24 @@
 //! If only the connection breaks, the same proposal is sent again, and the leader logs it once.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     fmt,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use openraft::errors::{ClientWriteError, ForwardReason, RaftError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 
 use crate::{
     Error, Revision,
     member::Member,
     peer::{CallError, Request, Response},
-    raft::{MemberId, Raft, Term},
+    raft::{self, MemberId, Raft, Term},
     state::Command,
 };
 
@@ -79,7 +82,7 @@ pub(crate) async fn accept(member: &Member, raft: &Raft, proposal: Proposal) -> 
     if !member.accepted.lock().insert(id, Instant::now()) {
         return true;
     }
-    match raft.client_write(proposal).await {
+    match raft::call(raft, async move |raft| raft.client_write(proposal).await).await {
         // Only this refusal is sure to have come before the entry was appended.
         Err(RaftError::APIError(ClientWriteError::ForwardToLeader(refusal)))
             if refusal.reason == ForwardReason::LeaseExpired =>
@@ -151,7 +154,7 @@ pub(crate) struct Proposals(Mutex<Open>);
 #[derive(Default)]
 struct Open {
     applied_term: Term,
-    waiting: HashMap<u64, (Term, oneshot::Sender<Fate>)>,
+    waiting: BTreeMap<u64, (Term, oneshot::Sender<Fate>)>,
 }
 
 /// A writer's place among the open proposals, given up when dropped.
@@ -188,7 +191,7 @@ impl Proposals {
         let mut open = self.0.lock();
         if term > open.applied_term {
             open.applied_term = term;
-            for (_, (_, sender)) in open.waiting.extract_if(|_, (made, _)| *made < term) {
+            for (_, (_, sender)) in open.waiting.extract_if(.., |_, (made, _)| *made < term) {
                 tell(sender, Fate::Dropped);
             }
         }
@@ -196,7 +199,8 @@ impl Proposals {
 
     /// A snapshot has skipped part of the log.
     pub fn lose_track(&self) {
-        for (_, (_, sender)) in self.0.lock().waiting.drain() {
+        let waiting = std::mem::take(&mut self.0.lock().waiting);
+        for (_, sender) in waiting.into_values() {
             tell(sender, Fate::Unknown);
         }
     }

@@ -1,15 +1,17 @@
 //! This member's copy of the state, and everyone who waits on it.
 
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use openraft::{EntryPayload, StoredMembership};
 use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
+    audit::{Digest, Digests},
+    identity::ClusterId,
     proposals::Proposals,
     raft::{LogEntry, LogId, MemberId, SnapshotMeta, snapshot::Contents},
-    state::State,
+    state::{Command, State},
     watch::History,
 };
 
@@ -24,6 +26,8 @@ pub(crate) struct Replica {
 pub(crate) struct Applied {
     pub state: State,
     pub history: History,
+    pub digests: Digests,
+    cluster: Option<ClusterId>,
     pub meta: SnapshotMeta,
     /// The highest id that any member has had.
     pub highest_id: MemberId,
@@ -40,6 +44,14 @@ impl Applied {
         time.checked_add(learnt.elapsed()).unwrap_or(time)
     }
 
+    fn note_digest(&mut self) {
+        self.digests.push(Digest {
+            index: self.meta.last_log_id.map_or(0, |id| id.index),
+            revision: self.state.revision(),
+            hash: self.state.hash(),
+        });
+    }
+
     fn note_ids(&mut self) {
         let ids = self.meta.last_membership.nodes().map(|(id, _)| *id);
         self.highest_id = ids.fold(self.highest_id, MemberId::max);
@@ -53,6 +65,8 @@ impl Replica {
             applied: RwLock::new(Applied {
                 history: History::new(history_events, state.revision()),
                 state,
+                digests: Digests::default(),
+                cluster: None,
                 meta: SnapshotMeta::default(),
                 highest_id: 0,
                 logged_time: (SystemTime::UNIX_EPOCH, Instant::now()),
@@ -65,6 +79,11 @@ impl Replica {
 
     pub fn read(&self) -> RwLockReadGuard<'_, Applied> {
         self.applied.read()
+    }
+
+    /// Says whose history its snapshots are.
+    pub fn belong_to(&self, cluster: ClusterId) {
+        self.applied.write().cluster = Some(cluster);
     }
 
     pub fn position(&self) -> watch::Receiver<Option<LogId>> {
@@ -83,9 +102,14 @@ impl Replica {
                     applied.logged_time = (proposal.time, Instant::now());
                 }
                 applied.bytes_since_snapshot += proposal.command.size();
+                let breaks_history = matches!(proposal.command, Command::Restore { .. });
                 let result = applied.state.apply(proposal.command).map(|events| {
+                    let revision = applied.state.revision();
                     applied.history.extend(events);
-                    applied.state.revision()
+                    if breaks_history {
+                        applied.history.restart(revision);
+                    }
+                    revision
                 });
                 self.proposals.applied(proposal.id, result);
             }
@@ -93,9 +117,12 @@ impl Replica {
                 applied.meta.last_membership = StoredMembership::new(Some(log_id), members);
                 applied.note_ids();
             }
+            // A new leader's first entry. It frees what a restore that was cut short left behind.
+            EntryPayload::Blank => applied.state.staged = Default::default(),
             // A proposal logged in a later term than its own is void: see `proposals`.
-            EntryPayload::Normal(_) | EntryPayload::Blank => {}
+            EntryPayload::Normal(_) => {}
         }
+        applied.note_digest();
         drop(applied);
         self.position.send_replace(Some(log_id));
     }
@@ -111,6 +138,8 @@ impl Replica {
             revision: listing.revision,
             entries: listing.entries,
             highest_id: applied.highest_id,
+            cluster: applied.cluster,
+            staged: applied.state.staged.clone(),
         }
     }
 
@@ -119,10 +148,12 @@ impl Replica {
         let position = contents.meta.last_log_id;
         let mut applied = self.applied.write();
         applied.state = State::restore(contents.revision, contents.entries);
+        applied.state.staged = contents.staged;
         applied.history.restart(contents.revision);
         applied.meta = contents.meta;
         applied.highest_id = contents.highest_id;
         applied.note_ids();
+        applied.note_digest();
         applied.logged_time = (contents.time, Instant::now());
         applied.bytes_since_snapshot = 0;
         drop(applied);

@@ -12,7 +12,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Entry, Error, Event, Fence, Lease, LeaseState, Listing, Revision, Write};
+use crate::{
+    Change, Entry, Error, Event, Fence, Lease, LeaseState, Listing, Revision, Write, flaw::Flaw,
+};
+
+/// How far the revision jumps when the state goes back, so as to pass all that a client has seen.
+const JUMP: Revision = 1_000_000_000;
 
 /// What the log carries. Part of the format on disk: see [`crate::model`].
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -29,12 +34,31 @@ pub(crate) enum Command {
     ColdStart,
     /// Changes nothing. Like every proposal, it logs the time.
     Stamp,
+    /// Brings some of the entries for the restore `id`.
+    Stage { id: u64, entries: Vec<Arc<Entry>> },
+    /// Replaces the state with the `count` entries staged, from a backup taken at `revision`.
+    Restore {
+        id: u64,
+        count: usize,
+        revision: Revision,
+    },
+}
+
+/// The entries that a restore has brought so far.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub(crate) struct Staged {
+    id: u64,
+    entries: Vec<Arc<Entry>>,
 }
 
 impl Command {
     /// Roughly the bytes that it takes in the log.
     pub fn size(&self) -> usize {
-        let Self::Write(write) = self else { return 0 };
+        let write = match self {
+            Self::Write(write) => write,
+            Self::Stage { entries, .. } => return entries.iter().map(|e| e.size()).sum(),
+            _ => return 0,
+        };
         let value = match &write.change {
             Change::Put(value) | Change::Release(value) => value.len(),
             Change::Claim(value, terms) => value.len() + terms.holder.len(),
@@ -51,6 +75,10 @@ pub(crate) struct State {
     entries: BTreeMap<String, Arc<Entry>>,
     /// The keys with an unexpired lease, so that the leader need not search for them.
     leased: BTreeSet<String>,
+    bytes: usize,
+    /// The sum of the entries' checksums, which one change updates without reading the rest.
+    hash: u64,
+    pub staged: Staged,
 }
 
 impl Default for State {
@@ -63,12 +91,47 @@ impl Default for State {
 impl State {
     /// The state that a snapshot recorded.
     pub fn restore(revision: Revision, entries: Vec<Arc<Entry>>) -> Self {
-        let leased = entries.iter().filter(|entry| is_leased(entry));
-        Self {
+        let mut state = Self {
             revision,
-            leased: leased.map(|entry| entry.key.clone()).collect(),
-            entries: entries.into_iter().map(|e| (e.key.clone(), e)).collect(),
+            entries: BTreeMap::new(),
+            leased: BTreeSet::new(),
+            bytes: 0,
+            hash: 0,
+            staged: Staged::default(),
+        };
+        for entry in entries {
+            state.set(entry.key.clone(), Some(entry));
         }
+        state
+    }
+
+    /// The state that goes on from old entries, in a cluster that has passed `revision`.
+    ///
+    /// Each entry is written anew, far ahead. So nothing that a client has read or been granted
+    /// is good for a write, and holders of leases must claim them again.
+    pub fn resume(revision: Revision, entries: Vec<Arc<Entry>>) -> Self {
+        let mut state = Self::restore(revision + JUMP, Vec::new());
+        for entry in entries {
+            let mut entry = Arc::unwrap_or_clone(entry);
+            entry.revision = state.revision + 1;
+            if let Some(lease) = entry.lease.as_mut().filter(|lease| !lease.has_expired()) {
+                lease.epoch = entry.revision;
+                lease.state = match lease.terms.grace {
+                    Some(_) => LeaseState::Excused,
+                    None => LeaseState::Expired { last_renewal: None },
+                };
+            }
+            state.replace(entry.key.clone(), Some(entry));
+        }
+        state
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn hash(&self) -> u64 {
+        self.hash
     }
 
     pub fn revision(&self) -> Revision {
@@ -111,6 +174,28 @@ impl State {
                 )?])
             }
             Command::Stamp => Ok(Vec::new()),
+            Command::Stage { id, entries } => {
+                if std::mem::replace(&mut self.staged.id, id) != id {
+                    self.staged.entries.clear();
+                }
+                self.staged.entries.extend(entries);
+                Ok(Vec::new())
+            }
+            Command::Restore {
+                id,
+                count,
+                revision,
+            } => {
+                if self.staged.id != id {
+                    return Err(interrupted());
+                }
+                let Staged { entries, .. } = std::mem::take(&mut self.staged);
+                if entries.len() != count {
+                    return Err(interrupted());
+                }
+                *self = Self::resume(self.revision.max(revision), entries);
+                Ok(Vec::new())
+            }
             Command::ColdStart => {
                 let excusable = |lease: &Lease| lease.terms.grace.is_some();
                 let away = self
@@ -171,6 +256,7 @@ impl State {
     fn check_fence(&self, Fence { key, epoch }: Fence) -> Result<(), Error> {
         match self.get(&key).and_then(|entry| entry.lease.as_ref()) {
             Some(lease) if lease.epoch == epoch && !lease.has_expired() => Ok(()),
+            _ if Flaw::SkipEpochCheck.is_planted() => Ok(()),
             _ => Err(Error::Fenced { key, epoch }),
         }
     }
@@ -190,22 +276,48 @@ impl State {
 
     fn replace(&mut self, key: String, entry: Option<Entry>) -> Event {
         self.revision += 1;
-        if entry.as_ref().is_some_and(is_leased) {
+        let after = entry.map(Arc::new);
+        Event {
+            revision: self.revision,
+            before: self.set(key, after.clone()),
+            after,
+        }
+    }
+
+    /// Gives the entry that was there.
+    fn set(&mut self, key: String, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
+        if entry.as_deref().is_some_and(is_leased) {
             self.leased.insert(key.clone());
         } else {
             self.leased.remove(&key);
         }
-        let after = entry.map(Arc::new);
-        let before = match &after {
-            Some(entry) => self.entries.insert(key, entry.clone()),
+        let before = match entry {
+            Some(entry) => {
+                self.bytes += entry.size();
+                self.hash = self.hash.wrapping_add(checksum(&entry));
+                self.entries.insert(key, entry)
+            }
             None => self.entries.remove(&key),
-        };
-        Event {
-            revision: self.revision,
-            before,
-            after,
-        }
+        }?;
+        self.bytes -= before.size();
+        self.hash = self.hash.wrapping_sub(checksum(&before));
+        Some(before)
     }
+}
+
+fn interrupted() -> Error {
+    let why = "a change of leader, or another restore, has interrupted this one; nothing was \
+               changed, so try again";
+    Error::Declined(why.into())
+}
+
+fn checksum(entry: &Entry) -> u64 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&entry.value);
+    // Only a time before 1970 cannot be encoded, and on every member alike.
+    let rest = postcard::to_stdvec(&(&entry.key, entry.revision, &entry.lease));
+    hasher.update(&rest.unwrap_or_default());
+    hasher.finalize().into()
 }
 
 fn is_leased(entry: &Entry) -> bool {
@@ -213,116 +325,4 @@ fn is_leased(entry: &Entry) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::Terms;
-
-    fn put(key: &str, expect: Option<Revision>) -> Write {
-        Write::new(key, Change::Put("value".into()), expect)
-    }
-
-    fn claim(key: &str, grace: Option<Duration>, expect: Option<Revision>) -> Write {
-        let terms = Terms {
-            holder: "holder".into(),
-            period: Duration::from_secs(1),
-            grace,
-            ends_with: None,
-        };
-        Write::new(key, Change::Claim("lease".into(), terms), expect)
-    }
-
-    fn apply(state: &mut State, write: Write) -> Result<Revision, Error> {
-        state
-            .apply(Command::Write(write))
-            .map(|events| events[0].revision)
-    }
-
-    fn expire(state: &mut State, key: &str, revision: Revision) -> Result<Vec<Event>, Error> {
-        state.apply(Command::Expire {
-            key: key.into(),
-            revision,
-            last_renewal: None,
-        })
-    }
-
-    #[test]
-    fn a_write_whose_condition_fails_changes_nothing() {
-        let mut state = State::default();
-        let first = apply(&mut state, put("a", None)).unwrap();
-        let before = state.clone();
-        let guarded = Write {
-            guards: vec![("a".into(), None)],
-            ..put("b", None)
-        };
-        for write in [put("a", None), put("a", Some(first + 1)), guarded] {
-            assert_eq!(
-                apply(&mut state, write),
-                Err(Error::Conflict { key: "a".into() })
-            );
-        }
-        assert_eq!(state, before);
-    }
-
-    #[test]
-    fn a_fence_holds_only_until_its_lease_expires_or_is_taken() {
-        let mut state = State::default();
-        let epoch = apply(&mut state, claim("lease", None, None)).unwrap();
-        let fenced = |key| Write {
-            fence: Some(Fence {
-                key: "lease".into(),
-                epoch,
-            }),
-            ..put(key, None)
-        };
-        let stale = Err(Error::Fenced {
-            key: "lease".into(),
-            epoch,
-        });
-        assert!(apply(&mut state, fenced("a")).is_ok());
-
-        let expired = expire(&mut state, "lease", epoch).unwrap()[0].revision;
-        assert_eq!(apply(&mut state, fenced("b")), stale);
-        apply(&mut state, claim("lease", None, Some(expired))).unwrap();
-        assert_eq!(apply(&mut state, fenced("b")), stale);
-    }
-
-    #[test]
-    fn a_cold_start_excuses_only_live_leases_that_have_a_grace() {
-        let mut state = State::default();
-        let grace = Some(Duration::from_secs(120));
-        apply(&mut state, claim("component", None, None)).unwrap();
-        let node = apply(&mut state, claim("node", grace, None)).unwrap();
-        let lost = apply(&mut state, claim("lost node", grace, None)).unwrap();
-        expire(&mut state, "lost node", lost).unwrap();
-
-        let events = state.apply(Command::ColdStart).unwrap();
-        let [
-            Event {
-                after: Some(entry), ..
-            },
-        ] = &events[..]
-        else {
-            panic!("{events:?}")
-        };
-        assert_eq!(entry.key, "node");
-        assert_eq!(entry.lease.as_ref().unwrap().state, LeaseState::Excused);
-        assert!(
-            expire(&mut state, "node", node).is_err(),
-            "an earlier verdict must not count"
-        );
-    }
-
-    #[test]
-    fn a_list_holds_exactly_the_keys_under_its_prefix() {
-        let mut state = State::default();
-        for key in ["a", "b/2", "b/1", "bb"] {
-            apply(&mut state, put(key, None)).unwrap();
-        }
-        let listing = state.list("b/");
-        let keys: Vec<_> = listing.entries.iter().map(|entry| &entry.key).collect();
-        assert_eq!(keys, ["b/1", "b/2"]);
-        assert_eq!(listing.revision, 5);
-    }
-}
+mod tests;

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{QUORUM_TIMEOUT, Revision, roster::majority};
+use crate::{Fault, QUORUM_TIMEOUT, Revision, roster::majority};
 
 /// The cluster as one member sees it.
 #[derive(Clone, Debug)]
@@ -60,6 +60,24 @@ pub struct MemberStatus {
     pub clock_ahead_seconds: Option<i64>,
 }
 
+/// What a member last said of its log and its disk.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Its Raft term. This and the next two are unknown until it has answered.
+    pub term: Option<u64>,
+    /// The index of the last entry in its log.
+    pub logged: Option<u64>,
+    /// The index of the last entry that it has applied.
+    pub applied: Option<u64>,
+    /// How long its present sync has taken, or else one of the last ten seconds.
+    pub sync_time: Duration,
+    /// Why its store has stopped, if its daemon is there to say so.
+    pub fault: Option<Fault>,
+    /// The revision at which its state was last compared with the observer's, if they differed.
+    pub differs_at: Option<Revision>,
+}
+
 /// Why a member does not answer.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Absence {
@@ -88,6 +106,9 @@ impl Status {
     pub fn summary(&self) -> String {
         if let Some(outside) = &self.outside {
             return outside.clone();
+        }
+        if let Some(failure) = &self.failure {
+            return format!("{}'s store has stopped: {failure}", self.name);
         }
         if let Some(no_quorum) = &self.no_quorum {
             return no_quorum.to_string();

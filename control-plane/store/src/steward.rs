@@ -3,13 +3,13 @@
 //! It runs errands for the other members, promotes learners that have caught up, and logs addresses
 //! that have changed. It remembers nothing, so a new leader goes on from what the log says.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use openraft::{ChangeMembers, EntryPayload, Membership, raft::Precondition};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     member::Member,
     peer::Response,
     proposals::propose,
-    raft::{LogId, Raft, Term},
+    raft::{self, LogId, Raft, Term},
     roster::{Mark, Node, Roster},
     state::Command,
 };
@@ -168,22 +168,20 @@ impl<'a> Turn<'a> {
         let unchanged = [Precondition::LastMembershipLogId {
             last_membership_log_id: self.basis,
         }];
-        let change = async {
-            let same_ids = next.nodes.keys().eq(self.now.roster.nodes.keys());
+        let same_ids = next.nodes.keys().eq(self.now.roster.nodes.keys());
+        let same_members = same_ids && next.voters == self.now.roster.voters;
+        let change = raft::call(self.raft, async move |raft| {
             // openraft has a separate call for a change of what is known about a member.
-            if same_ids && next.voters == self.now.roster.voters {
-                let nodes = ChangeMembers::SetNodes(next.nodes.clone());
-                self.raft
-                    .change_membership_if(nodes, true, unchanged)
-                    .await?;
+            if same_members {
+                let nodes = ChangeMembers::SetNodes(next.nodes);
+                raft.change_membership_if(nodes, true, unchanged).await?;
             } else {
-                let members = Membership::new(next.voters.clone(), next.nodes.clone())?;
-                self.raft
-                    .append_membership(members, EntryPayload::Blank, unchanged)
+                let members = Membership::new(next.voters, next.nodes)?;
+                raft.append_membership(members, EntryPayload::Blank, unchanged)
                     .await?;
             }
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
-        };
+        });
         let outcome = timeout(self.member.patience(), change).await;
         let committed = matches!(outcome, Ok(Ok(())));
         if !committed {

@@ -1,5 +1,6 @@
 //! What callers use: reads, writes, watches and renewals, on any member.
 
+mod disasters;
 mod membership;
 mod tasks;
 
@@ -17,13 +18,16 @@ use tokio_util::sync::DropGuard;
 
 use self::tasks::Tasks;
 use crate::{
-    Config, Entry, Error, Listing, MAX_WRITE_BYTES, OpenError, Revision, Status, Watch, Write,
+    Config, Entry, Error, Fault, Health, Listing, MAX_WRITE_BYTES, OpenError, Revision, Status,
+    Watch, Write,
+    disk::{Disk, Folder, Gauge},
     joining,
     member::Member,
     peer::{self, Peers, Request, Response},
     proposals,
-    raft::{self, MemberId, Term},
+    raft::{MemberId, Term},
     replica::Replica,
+    startup::{self, Files},
     state::Command,
     steward::MAX_ERRANDS,
 };
@@ -34,7 +38,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// One member of the store. Clones share it, and it stops when the last is dropped.
 #[derive(Clone)]
 pub struct Store {
-    member: Arc<Member>,
+    pub(crate) member: Arc<Member>,
     tasks: Tasks,
     _stop_on_drop: Arc<DropGuard>,
 }
@@ -42,26 +46,42 @@ pub struct Store {
 impl Store {
     /// Starts a member from what its folder holds. It does not wait for the others: they may come
     /// in any order and after any delay.
+    ///
+    /// Damaged files are set aside, and the member copies from the others. If its disk is full or
+    /// read-only it starts as one that has [stopped](Error::Stopped), so that it can tell them why.
     pub async fn open(config: Config) -> Result<Self, OpenError> {
+        let disk = Arc::new(Folder(config.dir.clone()));
+        Self::open_on(config, disk).await
+    }
+
+    pub(crate) async fn open_on(config: Config, disk: Arc<dyn Disk>) -> Result<Self, OpenError> {
         let peers = Peers::new(&config)?;
         let listener = peer::Listener::bind(peers.own.address, &config)?;
-        let replica = Arc::new(Replica::new(config.history_events));
-        let dir = config.dir.clone();
-        let disk = |cause| OpenError::Disk {
+        let (dir, gauge) = (config.dir.clone(), Arc::new(Gauge::default()));
+        let unusable = |cause| OpenError::Disk {
             dir: dir.clone(),
             cause,
         };
-        let (identity, log, machine) = raft::recover(&config, replica.clone())
-            .await
-            .map_err(disk)?;
+        let (files, failure) = match startup::open(&config, &disk, &gauge).await {
+            Ok(files) => (files, None),
+            Err(cause) if listener.is_some() && Fault::of(&cause) != Fault::DiskError => {
+                gauge.note(&cause);
+                (Files::none(&config, &disk, &gauge), Some(unusable(cause)))
+            }
+            Err(cause) => return Err(unusable(cause)),
+        };
         let (errands, orders) = mpsc::channel(MAX_ERRANDS);
-        let member = Arc::new(Member::new(config, identity, log, replica, peers, errands));
+        let member = Arc::new(Member::new(config, &files, (disk, gauge), peers, errands));
 
         let tasks = Tasks::new(member.clone());
         let stop_on_drop = Arc::new(tasks.stop_on_drop());
-        match joining::seat_at_once(&member).await.map_err(disk)? {
-            Some(seat) => tasks.take_seat(seat, machine, orders).await?,
-            None => tasks.seek_seat(machine, orders),
+        match (
+            failure,
+            joining::seat_at_once(&member).await.map_err(unusable)?,
+        ) {
+            (Some(failure), _) => member.stop(failure.to_string()),
+            (None, Some(seat)) => tasks.take_seat(seat, files.machine, orders).await?,
+            (None, None) => tasks.seek_seat(files.machine, orders),
         }
         tasks.spawn(member.clone().observe());
         if let Some(listener) = listener {
@@ -112,6 +132,10 @@ impl Store {
     /// Makes a change and gives its revision, once a majority has it on disk. Whether it succeeds
     /// or conflicts, [`Self::local`] has by then caught up with it.
     pub async fn write(&self, write: Write) -> Result<Revision, Error> {
+        let room = self
+            .member
+            .quota
+            .reserve(&self.member.replica.read().state, &write);
         let command = Command::Write(write);
         if command.size() > MAX_WRITE_BYTES {
             return Err(Error::TooLarge {
@@ -119,6 +143,11 @@ impl Store {
                 limit: MAX_WRITE_BYTES,
             });
         }
+        let _room = room?;
+        self.submit(command).await
+    }
+
+    async fn submit(&self, command: Command) -> Result<Revision, Error> {
         let deadline = Instant::now() + self.member.patience();
         loop {
             let leader = self.leader(deadline).await?;
@@ -180,6 +209,11 @@ impl Store {
         self.member.status()
     }
 
+    /// What a member last said of its log and its disk.
+    pub fn health(&self, name: &str) -> Option<Health> {
+        self.member.health(name)
+    }
+
     /// Repeats a harmless request until some leader answers it, waiting out elections.
     async fn query<T, F>(&self, attempt: impl Fn((MemberId, Term)) -> F) -> Result<T, Error>
     where
@@ -236,6 +270,11 @@ impl View {
     /// The entries under a prefix.
     pub fn list(&self, prefix: &str) -> Listing {
         self.0.read().state.list(prefix)
+    }
+
+    /// The bytes of all keys and values, which [`crate::QUOTA_BYTES`] bounds.
+    pub fn bytes(&self) -> usize {
+        self.0.read().state.bytes()
     }
 
     /// The latest revision applied.

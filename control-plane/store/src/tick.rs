@@ -3,11 +3,11 @@
 //! Waking up is most of what an idle member costs, above all on an emulated board. So these waits
 //! end on whole multiples of their period, and all the loops share one wake-up.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::Timers;
+use crate::{Timers, host};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(50);
 
@@ -28,8 +28,7 @@ impl Timers {
 }
 
 async fn next_multiple(period: Duration) {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let (origin, now) = (*ORIGIN, Instant::now());
+    let (origin, now) = (host::origin(), Instant::now());
     let past = (now - origin).as_nanos().checked_rem(period.as_nanos());
     sleep_until(now + period - Duration::from_nanos_u128(past.unwrap_or(0))).await;
 }

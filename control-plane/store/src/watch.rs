@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use crate::{Error, Event, Revision, config::HISTORY_BYTES, member::Member};
+use crate::{Error, Event, Revision, config::HISTORY_BYTES, flaw::Flaw, member::Member};
 
 /// The most events that one call of [`Watch::next`] returns.
 const BATCH: usize = 256;
@@ -46,7 +46,7 @@ impl History {
         }
     }
 
-    fn after(&self, asked: Revision) -> Result<impl Iterator<Item = &Event>, Error> {
+    pub fn after(&self, asked: Revision) -> Result<impl Iterator<Item = &Event>, Error> {
         if asked < self.start {
             return Err(Error::Compacted {
                 asked,
@@ -108,6 +108,9 @@ impl Watch {
                 break;
             }
             self.progress = event.revision;
+            if Flaw::DropWatchEvent.is_planted() && event.revision == 50 {
+                continue;
+            }
             let entry = event.after.as_ref().or(event.before.as_ref());
             if entry.is_some_and(|entry| entry.key.starts_with(&self.prefix)) {
                 events.push(event.clone());

@@ -35,7 +35,7 @@ fn a_dead_leader_is_given_up_sooner_than_a_slow_one() {
     contacts.heard(2, pong(2, 2), start, start);
     assert_eq!(contacts.live_leader(5, start + MS * 1900), Some((2, 5)));
     assert_eq!(contacts.live_leader(5, start + MS * 2100), None);
-    contacts.found_dead(2);
+    contacts.found_dead(2, start);
     assert_eq!(contacts.live_leader(5, start + MS * 100), Some((2, 5)));
     assert_eq!(contacts.live_leader(5, start + MS * 200), None);
 }
@@ -154,4 +154,17 @@ fn time_runs_on_when_every_clock_reads_1970() {
         contacts.time(epoch, epoch, start + MS * 5000),
         epoch + MS * 14_000
     );
+}
+
+#[test]
+fn two_that_come_back_together_try_the_third_before_they_act() {
+    let start = Instant::now();
+    let mut contacts = contacts(start);
+    contacts.found_dead(3, start);
+    let now = start + MS * 10;
+    contacts.heard(2, pong(2, 2), now, now);
+    assert!(!contacts.has_called_the_roll(now));
+    assert!(contacts.has_called_the_roll(now + ROLL_CALL));
+    contacts.found_dead(3, now);
+    assert!(contacts.has_called_the_roll(now));
 }

@@ -2,14 +2,17 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
+
+use tokio::time::Instant;
 
 use super::Member;
 use crate::{
-    Absence, MemberStatus, Status,
+    Absence, Health, MemberStatus, Status,
     contacts::Pong,
     election::Canvass,
+    host,
     peer::Refusal,
     raft::MemberId,
     roster::{Holder, Node},
@@ -38,7 +41,7 @@ impl Member {
         let revision = self.replica.read().state.revision();
         Status {
             name: self.config.name.clone(),
-            leading_until: self.leading_until(),
+            leading_until: self.leading_until().map(Instant::into_std),
             campaigning: stood && leader.is_none() && !self.has_ended(),
             leader,
             term: self.term(),
@@ -67,7 +70,7 @@ impl Member {
         let serves = own && seated && self.check_quorum().is_ok();
         let (contacts, now) = (self.contacts(), Instant::now());
         let reachable = contacts.is_reachable(id, now);
-        let clocks = contacts.clock(id, SystemTime::now(), now).zip(time);
+        let clocks = contacts.clock(id, host::clock(), now).zip(time);
         let unknown = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         MemberStatus {
             name: node.name.clone(),
@@ -82,10 +85,34 @@ impl Member {
         }
     }
 
+    pub fn health(&self, name: &str) -> Option<Health> {
+        let id = self.contacts().roster.find(name)?.0;
+        let (pong, fault) = if name == self.config.name {
+            (self.pong(), self.fault())
+        } else {
+            let fault = match self.peers.get(id).and_then(|links| links.control.refusal()) {
+                Some(Refusal::Stopped(fault)) => Some(fault),
+                _ => None,
+            };
+            (self.contacts().last_pong(id), fault)
+        };
+        Some(Health {
+            term: pong.map(|pong| pong.term),
+            logged: pong.map(|pong| pong.logged.1),
+            applied: pong.map(|pong| pong.applied),
+            sync_time: pong.map_or(Duration::ZERO, |pong| pong.sync_time),
+            fault,
+            differs_at: self.contacts().differs_at(id),
+        })
+    }
+
     pub fn pong(&self) -> Option<Pong> {
         let (own, vote, leader) = (self.id()?, self.log.vote(), self.leader());
         let (applied, serving) = (self.applied_index(), !self.outlook.borrow().refusing);
-        let logged_time = since_1970(self.replica.read().earliest_now());
+        let (logged_time, digest) = {
+            let applied = self.replica.read();
+            (since_1970(applied.earliest_now()), applied.digests.latest())
+        };
         Some(Pong {
             term: vote.map_or(0, |vote| vote.leader_id.term),
             follows: vote
@@ -96,8 +123,11 @@ impl Member {
             applied,
             serving,
             warm: self.is_warm(),
-            clock: since_1970(SystemTime::now()),
+            clock: since_1970(host::clock()),
             logged_time,
+            logged: self.log.position(),
+            digest,
+            sync_time: self.gauge.sync_time(),
         })
     }
 

@@ -1,15 +1,17 @@
 //! A member's place in the cluster: none while it is blank, then a seat, until it is removed.
 
-use std::{net::SocketAddr, time::Instant};
+use std::net::SocketAddr;
 
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::{MappedMutexGuard, MutexGuard};
+use tokio::time::Instant;
 
 use super::Member;
 use crate::{
     Config,
     contacts::{Contacts, Pong},
-    identity::Seat,
+    identity::{Identity, Seat},
+    joining,
     raft::{MemberId, Raft},
     roster::{Holder, Node, Roster},
 };
@@ -142,6 +144,40 @@ impl Member {
                 self.config.name,
                 self.id().unwrap_or_default(),
                 self.config.dir.display(),
+            )
+        });
+        tracing::error!("{reason}");
+        self.publish();
+    }
+
+    /// Takes this member out for good, since another cluster has taken the place of its own. That is
+    /// written down, so that it forms no majority with other former members after a restart either.
+    pub async fn fence_off(&self, informant: &str) {
+        let identity = {
+            let mut identity = self.identity.lock();
+            identity.fenced_by.get_or_insert_with(|| informant.into());
+            Identity::clone(&identity)
+        };
+        self.mind_the_fence();
+        if let Err(error) = joining::record(self, identity).await {
+            self.stop(error.to_string());
+        }
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.identity.lock().fenced_by.is_some()
+    }
+
+    /// Ends this member's part, if it has been fenced off.
+    pub fn mind_the_fence(&self) {
+        let Some(informant) = self.identity.lock().fenced_by.clone() else {
+            return;
+        };
+        let reason = self.removal.get_or_init(|| {
+            format!(
+                "{} is fenced off: {informant} says that the cluster has been recovered or rebuilt \
+                 without it; to bring it back, reflash it and join it again",
+                self.config.name,
             )
         });
         tracing::error!("{reason}");

@@ -1,11 +1,16 @@
 //! Answering a member's requests.
 
-use std::time::Instant;
-
 use openraft::{ReadPolicy, Snapshot};
+use tokio::time::Instant;
 
 use super::{Request, Response};
-use crate::{member::Member, proposals, raft::snapshot, steward};
+use crate::{
+    flaw::Flaw,
+    member::Member,
+    proposals,
+    raft::{self, snapshot},
+    recovery, steward,
+};
 
 /// Answers a request from any member, this one included.
 pub(crate) async fn answer(member: &Member, request: Request) -> Response {
@@ -26,7 +31,7 @@ async fn try_answer(
     Ok(match request {
         Request::Ping => member.pong().map_or(Response::NotNow, Response::Pong),
         Request::Canvass(theirs) => {
-            let (leaderless, own) = (member.leader().is_none(), member.candidacy());
+            let (leaderless, own) = (member.may_seek_leader(), member.candidacy());
             Response::Support(
                 leaderless && member.campaign.lock().support(theirs, own, Instant::now()),
             )
@@ -38,22 +43,35 @@ async fn try_answer(
             // openraft refuses votes for a whole election time-out after it last heard a leader,
             // unless that leader handed over. The canvass has already done that job, and sooner.
             request.leadership_transfer = true;
-            Response::Vote(raft.vote(request).await?)
+            Response::Vote(raft::call(raft, async move |raft| raft.vote(request).await).await?)
         }
-        Request::Append(append) => Response::Append(raft.append_entries(append).await?),
+        Request::Append(append) => Response::Append(
+            raft::call(raft, async move |raft| raft.append_entries(append).await).await?,
+        ),
         Request::Snapshot { vote, file } => {
             let snapshot = Snapshot {
                 meta: snapshot::decode_meta(&file)?,
                 snapshot: file,
             };
-            Response::Snapshot(raft.install_full_snapshot(vote, snapshot).await?)
+            Response::Snapshot(
+                raft::call(raft, async move |raft| {
+                    raft.install_full_snapshot(vote, snapshot).await
+                })
+                .await?,
+            )
         }
         Request::Propose(proposal) => match proposals::accept(member, raft, proposal).await {
             true => Response::Proposed,
             false => Response::NotNow,
         },
+        Request::ReadIndex if Flaw::ReadWithoutConfirming.is_planted() => {
+            Response::ReadIndex(member.applied_index())
+        }
         Request::ReadIndex => {
-            let linearizer = raft.get_read_linearizer(ReadPolicy::ReadIndex).await?;
+            let linearizer = raft::call(raft, async move |raft| {
+                raft.get_read_linearizer(ReadPolicy::ReadIndex).await
+            })
+            .await?;
             Response::ReadIndex(linearizer.read_log_id().index())
         }
         // A cold start is recorded first. Otherwise it would excuse holders that are already back.
@@ -76,7 +94,12 @@ async fn try_answer(
         Request::Renewals => Response::Renewals(member.keeper.lock().renewals()),
         Request::Transfer(request) => {
             member.campaign.lock().begin_election(Instant::now());
-            Response::Transfer(raft.handle_transfer_leader(request).await?)
+            Response::Transfer(
+                raft::call(raft, async move |raft| {
+                    raft.handle_transfer_leader(request).await
+                })
+                .await?,
+            )
         }
         Request::Errand(errand) => steward::send(member, errand).await,
         Request::Forgetful => {
@@ -87,6 +110,7 @@ async fn try_answer(
             );
             Response::Done
         }
+        Request::Recover => recovery::run(member).await,
         Request::Enquire(_) => Response::NotNow,
     })
 }

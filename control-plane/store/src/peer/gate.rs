@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Peer, identity::ClusterId, member::Member, raft::MemberId};
+use crate::{Fault, Peer, identity::ClusterId, member::Member, raft::MemberId};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Hello {
@@ -32,13 +32,23 @@ pub(crate) enum Refusal {
     Removed,
     /// The ids and the names do not go together.
     OtherMember,
+    /// Another cluster has taken the place of the caller's.
+    Superseded,
+    Stopped(Fault),
 }
 
 pub(super) fn judge(member: &Member, hello: &Hello) -> Result<(), Refusal> {
+    if let Some(fault) = member.fault() {
+        return Err(Refusal::Stopped(fault));
+    }
     let Some(Between { cluster, from, to }) = hello.between else {
         return Ok(());
     };
     let seat = member.seat().ok_or(Refusal::Blank)?;
+    // A member that has been fenced off passes the word on.
+    if seat.former.contains(&cluster) || (cluster == seat.cluster && member.is_fenced()) {
+        return Err(Refusal::Superseded);
+    }
     if cluster != seat.cluster {
         return Err(Refusal::OtherCluster);
     }

@@ -4,7 +4,7 @@
 //! step has a time-out, and a link to a board that has stopped answering is dropped and redialled.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     io,
     net::SocketAddr,
     sync::{
@@ -19,7 +19,6 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
-    net::TcpStream,
     sync::{Notify, mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
@@ -30,6 +29,7 @@ use super::{
     whereabouts::Whereabouts,
     wire::{self, HANDSHAKE_TIMEOUT, MAX_CALLS, Request, Response},
 };
+use crate::host::{self, Stream};
 
 /// How long a connection may take to open, in heartbeats.
 const CONNECT_BEATS: u32 = 4;
@@ -72,7 +72,7 @@ impl Drop for Session<'_> {
 
 struct Connection {
     outbox: mpsc::Sender<Bytes>,
-    calls: HashMap<u64, oneshot::Sender<Response>>,
+    calls: BTreeMap<u64, oneshot::Sender<Response>>,
 }
 
 impl Link {
@@ -182,8 +182,8 @@ impl Link {
 
     /// Connects, and unless refused carries calls for as long as the connection lasts.
     async fn visit(&self, address: SocketAddr) -> io::Result<Option<Refusal>> {
-        let stream = timeout(self.heartbeat * CONNECT_BEATS, TcpStream::connect(address)).await??;
-        wire::tune(&stream)?;
+        let stream = timeout(self.heartbeat * CONNECT_BEATS, Stream::connect(address)).await??;
+        host::tune(&stream)?;
         let session = async {
             let (stream, verdict) = timeout(HANDSHAKE_TIMEOUT, self.handshake(stream)).await??;
             *self.refusal.lock() = verdict.err();
@@ -202,21 +202,21 @@ impl Link {
 
     async fn handshake(
         &self,
-        stream: TcpStream,
-    ) -> io::Result<(TlsStream<TcpStream>, Result<(), Refusal>)> {
+        stream: Stream,
+    ) -> io::Result<(TlsStream<Stream>, Result<(), Refusal>)> {
         let mut stream = self.tls.connect(self.certified.clone(), stream).await?;
         wire::send_greeting(&mut stream, &self.hello).await?;
         let verdict = wire::receive_greeting(&mut stream).await?;
         Ok((stream, verdict))
     }
 
-    async fn converse(&self, stream: TlsStream<TcpStream>) -> io::Result<()> {
+    async fn converse(&self, stream: TlsStream<Stream>) -> io::Result<()> {
         let _session = Session(self);
         let (reader, writer) = tokio::io::split(stream);
         let (outbox, queue) = mpsc::channel(MAX_CALLS);
         *self.connection.lock() = Some(Connection {
             outbox,
-            calls: HashMap::new(),
+            calls: BTreeMap::new(),
         });
         self.connected.send_replace(true);
         let deliver = wire::receive(reader).try_for_each(|(call, response)| {
@@ -226,7 +226,9 @@ impl Link {
                 .as_mut()
                 .and_then(|c| c.calls.remove(&call));
             // A caller that has given up needs no answer.
-            drop(caller.map(|caller| caller.send(response)));
+            if let Some(caller) = caller {
+                drop(caller.send(response));
+            }
             std::future::ready(Ok(()))
         });
         tokio::select! {

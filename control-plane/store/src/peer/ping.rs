@@ -1,20 +1,17 @@
 //! Pinging the other members, and asking a silent one's kernel whether it is still there.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use openraft::async_runtime::WatchReceiver;
-use socket2::{Domain, Socket, Type};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{CallError, Links, Refusal, Request, Response, gate::Between};
 use crate::{
     contacts::Pong,
+    host,
     identity::Seat,
     member::Member,
     raft::{MemberId, Raft},
@@ -64,7 +61,7 @@ pub(crate) async fn keep_in_touch(member: Arc<Member>, raft: Raft, seat: Seat) {
     }
 }
 
-/// Ends only when this member learns that it has been removed.
+/// Ends only when this member learns that it has been removed or fenced off.
 async fn attend(member: Arc<Member>, id: MemberId, links: Arc<Links>) {
     tokio::select! {
         _ = async { tokio::join!(links.control.maintain(), links.bulk.maintain()) } => {}
@@ -87,6 +84,7 @@ async fn ping(member: &Member, id: MemberId, links: &Links) {
         let refusal = links.control.refusal();
         match (std::mem::replace(&mut last_refusal, refusal), refusal) {
             (_, Some(Refusal::Removed)) => return member.dismiss(name),
+            (_, Some(Refusal::Superseded)) => return member.fence_off(name).await,
             (before, Some(Refusal::OtherCluster)) if before != refusal => {
                 tracing::error!(
                     member = name,
@@ -102,6 +100,11 @@ async fn ping(member: &Member, id: MemberId, links: &Links) {
                 }
                 member.contacts().heard(id, pong, asked, Instant::now());
                 let before = last.replace(pong);
+                // If it is ahead of this member, its answer before this one may not be.
+                member.audit(
+                    id,
+                    before.iter().chain([&pong]).filter_map(|pong| pong.digest),
+                );
                 if before.is_none() {
                     announce(links);
                 }
@@ -119,14 +122,14 @@ async fn ping(member: &Member, id: MemberId, links: &Links) {
                         links.bulk.hang_up();
                     }
                     Err(CallError::NotSent) if refusal.is_some() => {
-                        member.contacts().found_dead(id)
+                        member.contacts().found_dead(id, asked)
                     }
                     Err(CallError::NotSent) => tokio::select! {
                         _ = probe(member, id, links) => {}
                         () = links.control.connected() => {}
                     },
                     // It answers, but its store has stopped.
-                    Ok(_) => member.contacts().found_dead(id),
+                    Ok(_) => member.contacts().found_dead(id, asked),
                 }
             }
         }
@@ -164,33 +167,16 @@ async fn probe(member: &Member, id: MemberId, links: &Links) -> bool {
     let Some(address) = links.control.whereabouts.lock().likeliest() else {
         return false;
     };
-    let alive = kernel_accepts(address, member.config.timers.probe_wait())
+    let asked = Instant::now();
+    let alive = host::kernel_accepts(address, member.config.timers.probe_wait())
         .await
         .unwrap_or_else(|error| {
             tracing::debug!(%error, "could not probe a member");
             false
         });
     if !alive {
-        member.contacts().found_dead(id);
+        member.contacts().found_dead(id, asked);
         member.news.notify_one();
     }
     alive
-}
-
-/// Whether a TCP handshake completes, which takes nothing from the daemon but a listening socket.
-///
-/// The socket itself is asked, after the wait. A time-out around an asynchronous connect could fire
-/// merely because *this* process was short of CPU.
-async fn kernel_accepts(address: SocketAddr, wait: Duration) -> io::Result<bool> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    socket.set_linger(Some(Duration::ZERO))?;
-    match socket.connect(&address.into()) {
-        Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
-        _ => sleep(wait).await,
-    }
-    Ok(socket.peer_addr().is_ok())
 }

@@ -4,17 +4,15 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt};
 use rustls::{client::verify_server_name, server::ParsedCertificate};
-use socket2::{Domain, Socket, Type};
 use tokio::{
-    net::{TcpListener, TcpStream},
     sync::mpsc,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
@@ -23,14 +21,19 @@ use super::{
     gate::{Hello, judge},
     wire::{self, HANDSHAKE_TIMEOUT, MAX_CALLS, Request, Response},
 };
-use crate::{Config, OpenError, joining, member::Member};
+use crate::{
+    Config, OpenError,
+    host::{self, Stream},
+    joining,
+    member::Member,
+};
 
 /// The most connections at a time, counting those still in their handshake.
 const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
-    socket: TcpListener,
+    socket: host::Listener,
     door: Arc<Door>,
 }
 
@@ -52,20 +55,7 @@ impl Listener {
             tls: Arc::new(server).into(),
             domain: tls.domain.clone(),
         };
-        let listen = || {
-            let socket = Socket::new(
-                Domain::for_address(address),
-                Type::STREAM.nonblocking(),
-                None,
-            )?;
-            socket.set_reuse_address(true)?;
-            // A board that boots with its cable out may not have its address yet.
-            socket.set_freebind_v4(true)?;
-            socket.bind(&address.into())?;
-            socket.listen(1024)?;
-            TcpListener::from_std(socket.into())
-        };
-        let socket = listen().map_err(|cause| OpenError::Listen { address, cause })?;
+        let socket = host::listen(address).map_err(|cause| OpenError::Listen { address, cause })?;
         Ok(Some(Self {
             socket,
             door: Arc::new(door),
@@ -96,7 +86,7 @@ impl Listener {
 }
 
 impl Door {
-    async fn open(&self, stream: TcpStream) -> io::Result<(TlsStream<TcpStream>, Hello)> {
+    async fn open(&self, stream: Stream) -> io::Result<(TlsStream<Stream>, Hello)> {
         let mut stream = self.tls.accept(stream).await?;
         let hello: Hello = wire::receive_greeting(&mut stream).await?;
         let certificate = stream
@@ -114,8 +104,8 @@ impl Door {
     }
 }
 
-async fn converse(door: &Door, member: &Member, stream: TcpStream, from: IpAddr) -> io::Result<()> {
-    wire::tune(&stream)?;
+async fn converse(door: &Door, member: &Member, stream: Stream, from: IpAddr) -> io::Result<()> {
+    host::tune(&stream)?;
     let (mut stream, hello) = timeout(HANDSHAKE_TIMEOUT, door.open(stream)).await??;
     let verdict = judge(member, &hello);
     member.peers.greeted(&hello, verdict);

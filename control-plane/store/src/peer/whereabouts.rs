@@ -3,10 +3,9 @@
 //! A member proves its name by TLS, so any address is safe to try: the one that it gave when it
 //! last called, the one in this member's configuration, and the one in the log.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    time::Instant,
-};
+use std::net::{IpAddr, SocketAddr};
+
+use tokio::time::Instant;
 
 use crate::QUORUM_TIMEOUT;
 

@@ -17,10 +17,8 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
     sync::mpsc,
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
@@ -39,14 +37,12 @@ use crate::{
 };
 
 /// The protocol's name and version, agreed in the TLS handshake.
-pub(super) const PROTOCOL: &[u8] = b"quorumpi-store/2";
+pub(super) const PROTOCOL: &[u8] = b"quorumpi-store/3";
 /// The most calls that one connection carries at a time.
 pub(super) const MAX_CALLS: usize = 1024;
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Any holder of a certificate can send a greeting, so it is kept small.
 const MAX_GREETING_BYTES: u32 = 1024;
-/// A connection whose other end acknowledges nothing for this long is closed.
-const DEAD_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) enum Request {
@@ -71,6 +67,8 @@ pub(crate) enum Request {
     Enquire(Mark),
     /// The leader has found that the callee lacks entries that it had acknowledged.
     Forgetful,
+    /// The callee is to go on as the only member.
+    Recover,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -147,15 +145,4 @@ fn codec() -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder()
         .max_frame_length(MAX_MESSAGE_BYTES)
         .new_codec()
-}
-
-pub(super) fn tune(stream: &TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(stream);
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_user_timeout(Some(DEAD_AFTER))?;
-    socket.set_tcp_keepalive(
-        &TcpKeepalive::new()
-            .with_time(DEAD_AFTER)
-            .with_interval(DEAD_AFTER),
-    )
 }

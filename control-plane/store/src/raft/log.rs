@@ -1,4 +1,4 @@
-//! The Raft log and the vote. They are read from memory, and written through to `disk`.
+//! The Raft log and the vote. They are read from memory, and written through to the disk by `writer`.
 //!
 //! The log is short, since it is compacted after each snapshot, and its values are shared with the
 //! state. So keeping it in memory costs little, and no read ever waits behind a sync.
@@ -8,8 +8,7 @@ use std::{
     fmt::Debug,
     io,
     ops::{Range, RangeBounds},
-    path::Path,
-    sync::{Arc, mpsc},
+    sync::Arc,
 };
 
 use openraft::{
@@ -17,15 +16,19 @@ use openraft::{
     storage::{IOFlushed, RaftLogStorage},
 };
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    LogEntry, LogId, Types, Vote,
-    disk::{self, Job},
+    LogEntry, LogId, Term, Types, Vote,
+    writer::{self, Job},
 };
-use crate::config::APPEND_BYTES;
+use crate::{
+    config::APPEND_BYTES,
+    disk::{Disk, Gauge, Item, Owner},
+};
 
-pub(super) struct Contents {
+#[derive(Default)]
+pub(crate) struct Contents {
     pub vote: Option<Vote>,
     pub committed: Option<LogId>,
     pub purged: Option<LogId>,
@@ -37,21 +40,55 @@ impl Contents {
         let last = self.entries.last_key_value();
         last.map(|(_, entry)| entry.log_id).or(self.purged)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.vote.is_none() && self.last_id().is_none()
+    }
+
+    /// Whether it leaves no gap after a snapshot that ends at `reach`.
+    pub fn follows(&self, reach: Option<LogId>) -> bool {
+        let after = |id: Option<LogId>| id.map_or(0, |id| id.index.saturating_add(1));
+        let first = self.entries.keys().next().copied();
+        first.unwrap_or(after(self.purged)) <= after(reach)
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Log {
     contents: Arc<Mutex<Contents>>,
-    disk: mpsc::Sender<Job>,
+    disk: mpsc::UnboundedSender<Job>,
 }
 
 impl Log {
-    pub(super) fn open(dir: &Path, may_create: bool) -> io::Result<Self> {
-        let (contents, disk) = disk::open(dir, may_create)?;
+    /// Opens the log, or makes one. `check` is shown what is there before anything is written.
+    pub fn open(
+        disk: &dyn Disk,
+        owner: Option<Owner>,
+        gauge: Arc<Gauge>,
+        check: impl Fn(Option<&Contents>) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        if !disk.has(Item::Log)? {
+            check(None)?;
+        }
+        let table = disk.open_table(owner)?;
+        let contents = writer::read(&*table)?;
+        check(contents.as_ref())?;
         Ok(Self {
-            contents: Arc::new(Mutex::new(contents)),
-            disk,
+            contents: Arc::new(Mutex::new(contents.unwrap_or_default())),
+            disk: writer::start(table, owner, gauge)?,
         })
+    }
+
+    /// An empty log that takes nothing.
+    pub fn closed() -> Self {
+        Self {
+            contents: Arc::default(),
+            disk: mpsc::unbounded_channel().0,
+        }
+    }
+
+    pub fn own(&self, owner: Owner) -> io::Result<()> {
+        self.send(Job::Own(owner))
     }
 
     /// The latest vote. It shows here before any other member can hear of it.
@@ -61,6 +98,16 @@ impl Log {
 
     pub fn last_id(&self) -> Option<LogId> {
         self.contents.lock().last_id()
+    }
+
+    /// The last entry's term and index. Of two logs, that with the greater is the more recent.
+    pub fn position(&self) -> (Term, u64) {
+        self.last_id()
+            .map_or((0, 0), |id| (id.leader_id.term, id.index))
+    }
+
+    pub fn entries(&self) -> Vec<LogEntry> {
+        self.contents.lock().entries.values().cloned().collect()
     }
 
     /// Waits until the files are closed.
@@ -76,7 +123,7 @@ impl Log {
         self.disk.send(job).map_err(|_| closed())
     }
 
-    async fn sync(&self) -> io::Result<()> {
+    pub async fn sync(&self) -> io::Result<()> {
         let (report, synced) = oneshot::channel();
         self.send(Job::Sync(Box::new(|result| drop(report.send(result)))))?;
         synced.await.map_err(|_| closed())?

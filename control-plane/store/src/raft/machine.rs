@@ -1,10 +1,6 @@
 //! openraft's view of the state machine: entries go to the replica, snapshots to one file.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -15,47 +11,52 @@ use openraft::{
 };
 use parking_lot::Mutex;
 
-use super::{LogId, SnapshotMeta, Types, blocking, snapshot};
-use crate::{identity::replace_file, replica::Replica};
+use super::{LogId, SnapshotMeta, Types, snapshot};
+use crate::{
+    disk::{Disk, Gauge, Item, is_damage},
+    host::blocking,
+    replica::Replica,
+};
 
 type Snapshot = SnapshotOf<Types, Bytes>;
 
 #[derive(Clone)]
 pub(crate) struct Machine {
-    replica: Arc<Replica>,
-    path: PathBuf,
+    pub replica: Arc<Replica>,
+    disk: Arc<dyn Disk>,
+    gauge: Arc<Gauge>,
     /// How far the file reaches. A snapshot that was being built while a later one arrived from
     /// the leader must not replace it.
     saved: Arc<Mutex<Option<LogId>>>,
 }
 
 impl Machine {
-    /// Loads the snapshot, if there is one, into `replica`.
-    pub(super) fn open(dir: &Path, replica: Arc<Replica>) -> io::Result<Self> {
-        let machine = Self {
+    pub fn new(disk: Arc<dyn Disk>, gauge: Arc<Gauge>, replica: Arc<Replica>) -> Self {
+        Self {
             replica,
-            path: dir.join("snapshot"),
+            disk,
+            gauge,
             saved: Arc::default(),
-        };
-        if let Some(file) = machine.load()? {
-            let contents = snapshot::decode(&file)?;
-            *machine.saved.lock() = contents.meta.last_log_id;
-            machine.replica.restore(contents);
         }
-        Ok(machine)
     }
 
-    fn load(&self) -> io::Result<Option<Bytes>> {
-        match std::fs::read(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => Ok(Some(read?.into())),
-        }
+    /// What the snapshot holds, if there is one.
+    pub fn load(&self) -> io::Result<Option<snapshot::Contents>> {
+        let file = self.disk.read(Item::Snapshot)?;
+        file.map(|file| snapshot::decode(&file)).transpose()
+    }
+
+    /// Starts from what was loaded.
+    pub fn adopt(&self, contents: snapshot::Contents) {
+        *self.saved.lock() = contents.meta.last_log_id;
+        self.replica.restore(contents);
     }
 
     fn save(&self, meta: &SnapshotMeta, file: &[u8]) -> io::Result<()> {
         let mut saved = self.saved.lock();
         if meta.last_log_id >= *saved {
-            replace_file(&self.path, file)?;
+            let written = self.disk.replace(Item::Snapshot, file);
+            written.inspect_err(|error| self.gauge.note(error))?;
             *saved = meta.last_log_id;
         }
         Ok(())
@@ -105,16 +106,25 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let machine = self.clone();
-        blocking(move || {
-            let Some(file) = machine.load()? else {
-                return Ok(None);
+        let read = blocking(move || {
+            let is_expected = machine.saved.lock().is_some();
+            let file = match machine.disk.read(Item::Snapshot)? {
+                None if !is_expected => return Ok(None),
+                file => Bytes::from(file.unwrap_or_default()),
             };
             Ok(Some(Snapshot {
                 meta: snapshot::decode_meta(&file)?,
                 snapshot: file,
             }))
-        })
-        .await
+        });
+        match read.await {
+            // The state in memory is whole, so nothing is lost.
+            Err(error) if is_damage(&error) => {
+                tracing::error!(%error, "writing the snapshot anew; this card may be failing");
+                self.build_snapshot().await.map(Some)
+            }
+            read => read,
+        }
     }
 }
 

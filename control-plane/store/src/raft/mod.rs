@@ -1,27 +1,27 @@
 //! What openraft needs from us: types, a log, a state machine with snapshots, and a network.
 
-mod disk;
 pub(crate) mod log;
 mod machine;
 mod network;
 pub(crate) mod snapshot;
 #[cfg(test)]
 mod tests;
+pub(crate) mod writer;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use openraft::{SnapshotPolicy, type_config::alias};
+use openraft_rt_tokio::TokioRuntime;
 
 pub(crate) use self::machine::Machine;
-use self::{log::Log, network::Network};
-use crate::{
-    Config, OpenError,
-    identity::{Identity, Seat, damaged},
-    member::Member,
-    proposals::Proposal,
-    replica::Replica,
-    roster::Node,
-};
+use self::network::Network;
+use crate::{Config, OpenError, identity::Seat, member::Member, proposals::Proposal, roster::Node};
+
+/// In the simulation, openraft's random numbers come from the seed.
+#[cfg(test)]
+pub(crate) type Runtime = openraft::rt::deterministic_rng::DeterministicRng<TokioRuntime>;
+#[cfg(not(test))]
+type Runtime = TokioRuntime;
 
 pub(crate) type MemberId = u64;
 pub(crate) type Term = u64;
@@ -33,6 +33,7 @@ openraft::declare_raft_types!(
         R = (),
         Node = Node,
         LeaderId = openraft::impls::leader_id_std::LeaderId<Term, MemberId>,
+        AsyncRuntime = Runtime,
 );
 
 pub(crate) type Raft = openraft::Raft<Types, Machine>;
@@ -41,34 +42,14 @@ pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 
-/// Recovers a member's files, and brings them to the present format once all have been read.
-pub(crate) async fn recover(
-    config: &Config,
-    replica: Arc<Replica>,
-) -> io::Result<(Identity, Log, Machine)> {
-    let (dir, name) = (config.dir.clone(), config.name.clone());
-    blocking(move || {
-        let mut identity = Identity::open(&dir, &name)?;
-        let machine = Machine::open(&dir, replica)?;
-        let log = Log::open(&dir, identity.seat.is_none())?;
-        if identity.seat.is_none() && (log.vote().is_some() || log.last_id().is_some()) {
-            return Err(damaged(
-                "member.json says that it is blank, but it holds a log; empty the folder to copy \
-                 everything from the other members",
-            ));
-        }
-        identity.migrate(&dir)?;
-        Ok((identity, log, machine))
-    })
-    .await
-}
-
 /// Starts Raft for a member that has its seat on disk.
 pub(crate) async fn start(
     member: &Member,
     seat: &Seat,
     machine: Machine,
 ) -> Result<Raft, OpenError> {
+    member.log.own((seat.cluster, seat.id)).map_err(failed)?;
+    member.replica.belong_to(seat.cluster);
     let settings = Arc::new(settings(&member.config).validate().map_err(failed)?);
     let network = Network(member.peers.clone());
     let raft = Raft::new(seat.id, settings, network, member.log.clone(), machine)
@@ -80,6 +61,22 @@ pub(crate) async fn start(
         raft.initialize(founders).await.map_err(failed)?;
     }
     Ok(raft)
+}
+
+/// Makes a call to Raft that goes on even if its caller gives up.
+///
+/// When Raft has stopped, as it does on a full disk, the first call to notice collects the reason.
+/// If that one is dropped meanwhile, openraft panics in every later one.
+pub(crate) async fn call<F>(raft: &Raft, call: impl FnOnce(Raft) -> F) -> F::Output
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    match tokio::spawn(call(raft.clone())).await {
+        Ok(output) => output,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The whole runtime is ending, and this caller with it.
+        Err(_) => std::future::pending().await,
+    }
 }
 
 fn failed(error: impl ToString) -> OpenError {
@@ -102,12 +99,4 @@ fn settings(config: &Config) -> openraft::Config {
         max_in_snapshot_log_to_keep: config.snapshot_every / 64,
         ..openraft::Config::default()
     }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(io::Error::other)?
 }

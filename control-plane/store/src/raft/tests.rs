@@ -1,4 +1,4 @@
-//! The log and the state machine against openraft's own suite, and the snapshot's checks.
+//! The log and the state machine, on sled, against openraft's own suite.
 
 use std::sync::Arc;
 
@@ -8,34 +8,22 @@ use openraft::{
 };
 use tempfile::TempDir;
 
-use super::{Log, Machine, Types, snapshot};
-use crate::replica::Replica;
+use super::{Machine, Runtime, Types, log::Log};
+use crate::{disk::Folder, replica::Replica};
 
 struct Fresh;
 
 impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
-        let machine = Machine::open(dir.path(), Arc::new(Replica::new(10))).unwrap();
-        let log = Log::open(dir.path(), true).unwrap();
+        let disk = Arc::new(Folder(dir.path().into()));
+        let log = Log::open(&*disk, None, Arc::default(), |_| Ok(())).unwrap();
+        let machine = Machine::new(disk, Arc::default(), Arc::new(Replica::new(10)));
         Ok((dir, log, machine))
     }
 }
 
 #[tokio::test]
 async fn the_storage_keeps_openrafts_contract() {
-    Suite::test_all(Fresh).await.unwrap();
-}
-
-#[test]
-fn any_changed_or_missing_byte_in_a_snapshot_is_noticed() {
-    let contents = Replica::new(10).capture();
-    let file = snapshot::encode(&contents).unwrap();
-    assert_eq!(snapshot::decode(&file).unwrap(), contents);
-    for at in 0..file.len() {
-        let mut changed = file.to_vec();
-        changed[at] ^= 1;
-        assert!(snapshot::decode(&changed).is_err(), "byte {at} changed");
-        assert!(snapshot::decode(&file[..at]).is_err(), "cut at byte {at}");
-    }
+    Runtime::scope(0, Suite::test_all(Fresh)).await.unwrap();
 }

@@ -78,6 +78,10 @@ impl Tasks {
         let member = &self.member;
         let raft = raft::start(member, &seat, machine).await?;
         member.sit(seat.clone(), raft.clone());
+        member.mind_the_fence();
+        if member.is_fenced() {
+            return Ok(());
+        }
         self.spawn(election::run(member.clone(), raft.clone(), seat.id));
         self.spawn(leases::run(member.clone(), seat.id));
         self.spawn(steward::run(member.clone(), raft.clone(), orders));

@@ -119,7 +119,7 @@ async fn a_migration_that_was_cut_off_is_finished_at_the_next_start() {
         assert!(
             fs::read_to_string(&identity)
                 .unwrap()
-                .contains(r#""format": 2"#)
+                .contains(&format!(r#""format": {FORMAT_VERSION}"#))
         );
         store.shutdown().await;
     }

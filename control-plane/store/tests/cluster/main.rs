@@ -1,12 +1,15 @@
 //! The store's promises, kept by whole members.
 #![allow(clippy::unwrap_used)]
 
+mod damage;
+mod disasters;
 mod formats;
 mod founding;
 mod handover;
 mod members;
 mod membership;
 mod moving;
+mod power;
 mod rejoining;
 mod writer;
 
