@@ -14,6 +14,7 @@ pub mod events;
 pub mod join;
 pub mod lease;
 pub mod node;
+pub mod operations;
 pub mod pki;
 pub mod pod;
 pub mod quantity;

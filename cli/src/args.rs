@@ -8,10 +8,11 @@ use clap_complete::Shell;
 use quorumpi_api::{config::MAX_MEMBERS, timing::Profile};
 
 use crate::{
+    backup,
     client::{BoardArg, ClusterArg},
     init, join, kubeconfig,
     lab::{self, Backend, Cord, Folder, MAX_WORKERS, QemuArgs, Role},
-    role, token,
+    member, recover, role, token,
 };
 
 /// A Kubernetes control plane for Raspberry Pis, made to be unplugged
@@ -59,6 +60,12 @@ Examples:
         #[command(flatten)]
         cluster: ClusterArg,
     },
+    /// List or remove the store's members, or move its leadership
+    Member(member::Args),
+    /// Save, check, restore and schedule backups
+    Backup(backup::Args),
+    /// The other members are gone for good: go on from this one
+    Recover(recover::Args),
     /// Light each of this board's LEDs by name, and try its button
     SelfTest(crate::self_test::Args),
     /// Say what this machine or board lacks, and the command that supplies it
@@ -125,6 +132,7 @@ pub enum LabCommand {
     #[command(after_help = "Examples:
   quorumpi lab up
   quorumpi lab up --control-planes 5 --workers 0 --timing slow
+  quorumpi lab up --from-backup monday.backup
   quorumpi lab up --backend qemu --workers 1 --pi cp1 --packages dist/arm64")]
     Up(UpArgs),
     /// Stop the lab, keeping the boards' disks
@@ -255,6 +263,9 @@ pub struct UpArgs {
     /// What the boards are made of [default: namespaces, or as the lab was]
     #[arg(long)]
     pub backend: Option<Backend>,
+    /// Make a new lab that holds this backup's cluster, by default with as many boards as that had
+    #[arg(long, value_name = "FILE")]
+    pub from_backup: Option<PathBuf>,
     #[command(flatten)]
     pub qemu: QemuArgs,
 }

@@ -3,6 +3,7 @@
 //! Exit status: 0 when done or healthy, 1 when failed or unhealthy, 2 for wrong usage.
 
 mod args;
+mod backup;
 mod client;
 pub mod daemon;
 mod demo;
@@ -11,7 +12,10 @@ mod init;
 mod join;
 mod kubeconfig;
 mod lab;
+mod member;
+mod operations;
 mod pki;
+mod recover;
 mod role;
 mod self_test;
 mod status;
@@ -30,6 +34,9 @@ pub fn main() -> ExitCode {
     report(|| match Args::parse().command {
         Command::Lab { folder, command } => lab::run(&folder.resolve()?, command),
         Command::Status { json, cluster } => block_on(status::run(&cluster, json)),
+        Command::Member(args) => block_on(member::run(args)),
+        Command::Backup(args) => block_on(backup::run(args)),
+        Command::Recover(args) => block_on(recover::run(args)),
         Command::Doctor(board) => doctor::run(&board),
         Command::Init(args) => init::run(&args),
         Command::Kubeconfig(args) => kubeconfig::run(&args),

@@ -69,7 +69,8 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write it like 90s, 10m or 1h30m, from 1s to 8760h")
 }
 
-fn board_name(text: &str) -> Result<String, &'static str> {
+/// Reads a board's name from the command line.
+pub fn board_name(text: &str) -> Result<String, &'static str> {
     let fits = is_dns_subdomain(text) && is_label_value(text) && !text.contains('.');
     fits.then(|| text.into())
         .ok_or("a board's name is up to 63 lower-case letters, digits and inner hyphens")

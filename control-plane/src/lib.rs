@@ -11,8 +11,9 @@ mod election;
 mod floating;
 mod handover;
 mod signals;
+mod store_folder;
 
-use std::{io, net::SocketAddr, path::PathBuf};
+use std::{io, net::SocketAddr};
 
 use quorumpi_api::{
     address,
@@ -22,11 +23,13 @@ use quorumpi_api::{
     lease,
     pki::{self, ClientCertificate, Credential, MEMBER_DOMAIN},
 };
+pub use quorumpi_apiserver::Archive;
 use quorumpi_apiserver::{ApiServer, Settings};
 pub use quorumpi_store::Start;
 use quorumpi_store::{OpenError, Peer, Store, Timers, Tls};
 use tokio::net::TcpListener;
 
+pub use crate::store_folder::{prepare_store, restore_store};
 use crate::{election::Candidate, floating::FloatingAddress};
 
 /// Why the daemon could not start.
@@ -54,17 +57,8 @@ pub enum Error {
     Firmware(io::Error),
 }
 
-/// Says how this board's store is to start, before the daemon first runs. A board that already
-/// holds a store is left as it is.
-pub fn prepare_store(config: &BoardConfig, start: Start) -> io::Result<()> {
-    let dir = store_dir(config);
-    quorumpi_store::prepare(&dir, &config.name, start).map_err(|cause| {
-        let message = format!("cannot prepare the store in {}: {cause}", dir.display());
-        io::Error::new(cause.kind(), message)
-    })
-}
-
-/// Runs a board's control plane until `shutdown`.
+/// Runs a board's control plane until `shutdown`, or until its store has stopped and would work if
+/// started again. Starting it again is then up to the board's init, as after any exit.
 pub async fn run(
     config: BoardConfig,
     shutdown: impl Future<Output = ()> + Send,
@@ -74,7 +68,7 @@ pub async fn run(
     }
     let outdated = address::watch(&config)?;
     let listener = listen((config.address, API_PORT).into())?;
-    let store = Store::open(store_config(&config)?).await?;
+    let store = store_folder::open(&config, Store::open(store_config(&config)?)).await?;
     let server = Settings::for_board(&config).map_err(|e| Error::ApiServer(e.into()))?;
     let server = ApiServer::in_cluster(store.clone(), server, config.cluster.clone())
         .map_err(|e| Error::ApiServer(e.into()))?;
@@ -121,15 +115,13 @@ pub async fn run(
         () = floating.run(timers(&config)) => {}
         () = signals::run(&firmware, &store, timers(&config), active) => {}
         () = handover::on_button(&button, &store) => {}
+        () = server.keep_backups(config.paths.data.join("backups")) => {}
+        reason = store.until_mended() => tracing::warn!("stopping, to be started again: {reason}"),
         () = parting => {}
     }
     floating.release().await;
     store.shutdown().await;
     outcome
-}
-
-fn store_dir(config: &BoardConfig) -> PathBuf {
-    config.paths.data.join("store")
 }
 
 fn store_config(config: &BoardConfig) -> Result<quorumpi_store::Config, pki::Error> {
@@ -147,7 +139,7 @@ fn store_config(config: &BoardConfig) -> Result<quorumpi_store::Config, pki::Err
             domain: MEMBER_DOMAIN.into(),
         }),
         timers: timers(config),
-        ..quorumpi_store::Config::single(&store_dir(config))
+        ..quorumpi_store::Config::single(&store_folder::path(config))
     })
 }
 

@@ -23,6 +23,7 @@ mod press;
 mod provision;
 mod qemu;
 mod readiness;
+mod rebuild;
 mod status;
 mod stock;
 mod supervisor;

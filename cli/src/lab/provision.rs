@@ -91,7 +91,8 @@ pub fn flash(folder: &Folder, plan: Plan, board: &str, token: &str) -> Result<()
     provision(folder, plan)
 }
 
-fn board_config(plan: Plan, board: &Board) -> Result<BoardConfig> {
+/// A board's configuration, as the board sees it.
+pub fn board_config(plan: Plan, board: &Board) -> Result<BoardConfig> {
     let lab = board::lab_folder()?;
     let button = Folder::button_name(&board.name);
     Ok(BoardConfig {

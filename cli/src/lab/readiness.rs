@@ -61,7 +61,7 @@ pub fn check_alive(folder: &Folder, board: &BoardStatus) -> Result<()> {
 }
 
 /// Checks the whole cluster.
-pub async fn check_cluster(client: &Client, lab: &LabStatus) -> Result<()> {
+pub async fn check_cluster(folder: &Folder, client: &Client, lab: &LabStatus) -> Result<()> {
     let (view, nodes) = look(client).await?;
     ensure!(lab.leader().is_some(), "no board leads");
     for name in [lease::SCHEDULER, lease::CONTROLLER_MANAGER] {
@@ -76,6 +76,11 @@ pub async fn check_cluster(client: &Client, lab: &LabStatus) -> Result<()> {
         );
     }
     for board in &lab.boards {
+        // One that has been removed or fenced off stays out until it is reflashed.
+        let is_listed = view.members.iter().any(|member| member.name == board.name);
+        if board.is_member() && !is_listed && !folder.board_token(&board.name).exists() {
+            continue;
+        }
         check_part(board, &view, &nodes)?;
         let whole = board.shows(Led::Quorum, Light::On);
         ensure!(whole, "{} is not in touch with every member", board.name);

@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use kube::config::Kubeconfig;
+use quorumpi_control_plane::Archive;
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -21,12 +22,13 @@ use super::{
     provision::provision,
     qemu::{self, Backend, Setup},
     readiness::{self, LINES_SHOWN, Patience},
+    rebuild,
     status::{BoardStatus, LabStatus},
     stock,
 };
 use crate::{
     args::UpArgs,
-    client, daemon, doctor,
+    backup, client, daemon, doctor,
     terminal::{self, say, shell_word},
 };
 
@@ -54,7 +56,7 @@ pub async fn run(folder: &Folder, args: &UpArgs) -> Result<()> {
 /// Starts the lab, stopping it first if it is running and can resume as `args` ask.
 pub async fn restart(folder: &Folder, args: &UpArgs) -> Result<()> {
     if folder.holds_lab()? {
-        settle(folder, Some(folder.plan()?), args)?;
+        settle(folder, Some(folder.plan()?), args, None)?;
         super::stop(folder)?;
     }
     start(folder, args).await
@@ -66,19 +68,27 @@ async fn start(folder: &Folder, args: &UpArgs) -> Result<()> {
         daemon_folder()?;
         doctor::container_programs()?;
     }
+    let archive = args.from_backup.as_deref().map(backup::load).transpose()?;
     folder.create()?;
     let lock = folder.try_lock()?.with_context(|| {
         let (status, down) = (folder.command("status"), folder.command("down"));
         format!("the lab in {folder} is already running; see it with `{status}`, or stop it with `{down}`")
     })?;
     let existing = folder.holds_lab()?.then(|| folder.plan()).transpose()?;
-    let plan = settle(folder, existing, args)?;
+    let plan = settle(folder, existing, args, archive.as_ref())?;
     let guests = Setup::find(folder, plan, args.backend, &args.qemu).await?;
     if let Some(guests) = guests {
         folder.save_plan(plan)?;
         guests.install(folder)?;
     }
     cgroups::remove_all(folder)?;
+    if let Some(archive) = archive {
+        ensure!(
+            !qemu::is_blank(folder)?,
+            "blank cards hold no backup; use rebuild.yml on them"
+        );
+        rebuild::provision(folder, plan, archive)?;
+    }
     provision(folder, plan)?;
 
     let interrupted = daemon::shutdown_signal()?;
@@ -108,10 +118,23 @@ async fn start(folder: &Folder, args: &UpArgs) -> Result<()> {
 }
 
 /// The plan to run: what was asked for, filled in from the existing lab or else the defaults.
-fn settle(folder: &Folder, existing: Option<Plan>, args: &UpArgs) -> Result<Plan> {
+fn settle(
+    folder: &Folder,
+    existing: Option<Plan>,
+    args: &UpArgs,
+    archive: Option<&Archive>,
+) -> Result<Plan> {
     let mut fresh = Plan::default();
     if args.backend == Some(Backend::Qemu) {
         fresh.timing = qemu::steady_timing(&args.qemu);
+    }
+    if let Some(archive) = archive {
+        ensure!(
+            existing.is_none(),
+            "{folder} holds a lab already; give --dir a new folder, or delete the lab with `{}`",
+            folder.command("down --wipe")
+        );
+        fresh = rebuild::plan(archive, fresh);
     }
     let base = existing.unwrap_or(fresh);
     let plan = Plan {
@@ -198,7 +221,7 @@ async fn wait(
             sleep(pause).await;
             continue;
         }
-        let round = timeout(round, readiness::check_cluster(&client, &lab)).await;
+        let round = timeout(round, readiness::check_cluster(folder, &client, &lab)).await;
         last_whole = Instant::now();
         let Err(lack) = round.unwrap_or_else(|_| Err(anyhow!("the API does not answer"))) else {
             return Ok(());
@@ -238,7 +261,7 @@ mod tests {
             timing: Profile::Slow,
             ..Plan::default()
         };
-        let resume = |args| settle(&folder, Some(existing), &args);
+        let resume = |args| settle(&folder, Some(existing), &args, None);
         assert_eq!(resume(UpArgs::default()).unwrap(), existing);
         let timing = Some(Profile::Fast);
         assert_eq!(

@@ -68,7 +68,7 @@
 - kind: ClusterRole
   metadata: {name: "system:discovery"}
   rules:
-    - nonResourceURLs: [/api, /api/*, /apis, /apis/*, /openapi/*, /quorumpi/v1/cluster-info, /quorumpi/v1/status]
+    - nonResourceURLs: [/api, /api/*, /apis, /apis/*, /openapi/*, /quorumpi/v1/cluster-info, /quorumpi/v1/members, /quorumpi/v1/status]
       verbs: [get]
 - kind: ClusterRole
   metadata: {name: "system:basic-user"}

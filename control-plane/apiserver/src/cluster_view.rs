@@ -15,6 +15,7 @@ use crate::{
     error::Result,
     kinds::{LEASES, NODES, PODS, node},
     object::{peek, typed},
+    store_alerts,
 };
 
 /// A clock that is further than this from cluster time earns an alert.
@@ -39,7 +40,7 @@ pub fn build(server: &Server) -> Result<ClusterView> {
         term: status.term,
         revision: status.revision,
         members: members.collect(),
-        alerts: alerts(&status, &leases, &nodes),
+        alerts: alerts(server, &status, &leases, &nodes),
         leases,
         nodes,
     })
@@ -86,7 +87,12 @@ fn nodes(state: &View) -> Result<Vec<NodeView>> {
     Ok(nodes)
 }
 
-fn alerts(status: &Status, leases: &[LeaseView], nodes: &[NodeView]) -> Vec<String> {
+fn alerts(
+    server: &Server,
+    status: &Status,
+    leases: &[LeaseView],
+    nodes: &[NodeView],
+) -> Vec<String> {
     if let Some(outside) = &status.outside {
         return [Some(outside), status.failure.as_ref()]
             .into_iter()
@@ -101,10 +107,17 @@ fn alerts(status: &Status, leases: &[LeaseView], nodes: &[NodeView]) -> Vec<Stri
     if let Some(no_quorum) = &status.no_quorum {
         alerts.push(format!("{no_quorum}; running pods are not affected"));
     }
-    alerts.extend(status.members.iter().filter(|m| !m.reachable).map(absence));
+    for member in status.members.iter().filter(|m| m.name != status.name) {
+        match server.store.health(&member.name).and_then(|it| it.fault) {
+            Some(fault) => alerts.push(format!("member {} has stopped: {fault}", member.name)),
+            None if !member.reachable => alerts.push(absence(member)),
+            None => {}
+        }
+    }
+    alerts.extend(store_alerts::all(server, status));
     alerts.extend(status.members.iter().filter_map(skew));
     let refusing = status.members.iter().filter(|m| m.reachable && !m.serving);
-    for member in refusing.filter(|_| status.no_quorum.is_none()) {
+    for member in refusing.filter(|_| status.no_quorum.is_none() && status.failure.is_none()) {
         alerts.push(format!(
             "member {} is in touch but takes no requests; its log says why",
             member.name

@@ -145,6 +145,8 @@ impl From<StoreError> for ApiError {
                 Self::new(StatusCode::CONFLICT, "Conflict", error)
             }
             StoreError::TooLarge { .. } => Self::too_large(error),
+            // The store is full. Upstream answers so too, when etcd is.
+            StoreError::Declined(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "", error),
             StoreError::Compacted { asked, oldest } => {
                 Self::gone(format!("too old resource version: {asked} ({oldest})"))
             }

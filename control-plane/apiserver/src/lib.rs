@@ -11,7 +11,8 @@
 //! | store | `verbs`, `subresources` |
 //! | encode | `output` |
 //!
-//! The one exception is `join`, where a board that has only a token gets its certificates.
+//! The exceptions are `join`, where a board that has only a token gets its certificates, and
+//! `operations`, which are on the store itself: members, backups and recovery.
 //!
 //! A server keeps no state that matters, so any member can answer any request. A write is
 //! optimistic: read, decide, and ask the store to make the change only if nothing that was read
@@ -31,6 +32,7 @@ mod join;
 mod kinds;
 mod limits;
 mod object;
+mod operations;
 mod output;
 mod patch;
 mod route;
@@ -38,6 +40,7 @@ mod router;
 mod schema;
 mod serve;
 mod settings;
+mod store_alerts;
 mod subresources;
 mod validation;
 mod verbs;
@@ -55,7 +58,10 @@ use quorumpi_store::Store;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::auth::{User, rbac::PolicyCache, token::TokenKey};
-pub use crate::settings::{Settings, SetupError};
+pub use crate::{
+    operations::archive::Archive,
+    settings::{Settings, SetupError},
+};
 
 /// The user as whom the scheduler acts.
 pub const SCHEDULER_USER: &str = "system:kube-scheduler";
@@ -78,6 +84,9 @@ struct Server {
     token_key: TokenKey,
     policy: PolicyCache,
     bootstrapped: AtomicBool,
+    /// Held while a backup is in memory, since each is as large as the store.
+    archiving: tokio::sync::Mutex<()>,
+    shelf: parking_lot::Mutex<operations::schedule::Shelf>,
 }
 
 impl ApiServer {
@@ -110,6 +119,8 @@ impl ApiServer {
             settings,
             policy: PolicyCache::default(),
             bootstrapped: AtomicBool::new(false),
+            archiving: Default::default(),
+            shelf: Default::default(),
         })))
     }
 
@@ -122,6 +133,11 @@ impl ApiServer {
     /// quorum as long as that takes.
     pub async fn bootstrap(&self) {
         bootstrap::run(&self.0).await;
+    }
+
+    /// Saves backups to `dir` as the cluster's schedule says, for ever.
+    pub async fn keep_backups(&self, dir: std::path::PathBuf) {
+        operations::schedule::run(&self.0, dir).await;
     }
 
     /// A client that calls this server in memory as `user`, with its writes under `fence`.

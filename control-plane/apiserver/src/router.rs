@@ -5,6 +5,7 @@
 //! | health, `/version` | anyone | answered |
 //! | joining | the bearer of a join token | 503 |
 //! | discovery, OpenAPI, the member's view | any authenticated user | answered |
+//! | members, backups | whom RBAC allows | some are answered: see `operations` |
 //! | resources | whom RBAC allows | 503 |
 //!
 //! Discovery goes on without a quorum because kubectl asks for it first, and would otherwise
@@ -13,7 +14,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use axum::body::Body;
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request};
 use quorumpi_api::{
     client::MEMBERS_HEADER,
     join::{INFO_PATH, PATH as JOIN_PATH},
@@ -28,7 +29,7 @@ use crate::{
     call::Call,
     cluster_view, discovery,
     error::{ApiError, Result},
-    health, join,
+    health, join, operations,
     output::{self, Response},
     route::{Query, Route, Verb},
     subresources::Subresource,
@@ -55,7 +56,7 @@ fn member_addresses(server: &Server) -> Option<HeaderValue> {
 }
 
 fn refuse(refusal: ApiError) -> Response {
-    if refusal.code == StatusCode::INTERNAL_SERVER_ERROR {
+    if refusal.reason == "InternalError" {
         error!(%refusal, "a request failed");
     }
     output::json(refusal.code, refusal.status().to_string())
@@ -78,6 +79,9 @@ async fn dispatch(
         return join::answer(&server, &head, body).await;
     }
     let user = auth::authenticate(&server, peer, &head).await?;
+    if let Some(steps) = operations::steps(path) {
+        return operations::answer(&server, &user, &steps, &head, body).await;
+    }
     let Some(route) = Route::parse(&head.method, path, &query)? else {
         return match path {
             _ if head.method != Method::GET => Err(ApiError::wrong_method()),

@@ -6,14 +6,23 @@
 //! Left out: a live HTTP/2 client may keep an idle connection for ever, and no client has a share
 //! of the connections to itself.
 
-use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    error::Error,
+    io,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::body::Body;
 use hyper::{Request, body::Incoming, server::conn, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use quorumpi_store::Error as StoreError;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Notify,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -70,23 +79,44 @@ async fn converse(
     let certificate = session.peer_certificates().and_then(<[_]>::first);
     let user = certificate.and_then(|certificate| User::from_certificate(certificate));
     let http2 = session.alpn_protocol() == Some(b"h2");
+    let is_useless = Arc::new(Notify::new());
+    let useless = is_useless.clone();
     let service = service_fn(move |request: Request<Incoming>| {
+        // A client that kept its connection would never find the members that still serve.
+        if let Err(StoreError::Stopped(_) | StoreError::NotAMember(_)) = server.store.check_quorum()
+        {
+            useless.notify_one();
+        }
         let response = router::answer(server.clone(), user.clone(), request.map(Body::new));
         async move { Ok::<_, Infallible>(response.await) }
     });
     if http2 {
-        conn::http2::Builder::new(TokioExecutor::new())
+        let connection = conn::http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .max_header_list_size(MAX_HEADER_BYTES)
-            .serve_connection(TokioIo::new(stream), service)
-            .await?;
+            .serve_connection(TokioIo::new(stream), service);
+        drive(connection, &is_useless, |it| it.graceful_shutdown()).await?;
     } else {
-        conn::http1::Builder::new()
+        let connection = conn::http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(READ_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
-            .serve_connection(TokioIo::new(stream), service)
-            .await?;
+            .serve_connection(TokioIo::new(stream), service);
+        drive(connection, &is_useless, |it| it.graceful_shutdown()).await?;
     }
     Ok(())
+}
+
+/// Runs a connection. Once it is useless, `close` lets it end after the requests that it has.
+async fn drive<C: Future>(
+    connection: C,
+    is_useless: &Notify,
+    close: impl FnOnce(Pin<&mut C>),
+) -> C::Output {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        ended = &mut connection => return ended,
+        () = is_useless.notified() => close(connection.as_mut()),
+    }
+    connection.await
 }

@@ -144,6 +144,11 @@ fn add_product(seed: &mut Archive, folder: &Folder, board: &Board) -> Result<()>
     seed.add("seed/run/lab/kubeconfig", 0o600, &kubeconfig);
     let etc = folder.board_config(&board.name);
     seed.add("seed/board.toml", 0o644, &read(&etc.join(CONFIG_FILE))?);
+    // A lab that is made from a backup has prepared its members' stores.
+    let store = folder.board_disk(&board.name).join("store");
+    if store.exists() {
+        add_secrets(seed, &store, "seed/card/var/lib/quorumpi/store")?;
+    }
     add_secrets(seed, &etc, "seed/card/etc/quorumpi")
 }
 

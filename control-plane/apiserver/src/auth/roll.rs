@@ -3,7 +3,7 @@
 //! For each name it holds the key that was last certified, and the UID of the Node that the board
 //! joined as. A certificate in that name counts only with that key, and only while that Node exists.
 //! So joining again ends every earlier certificate, and `kubectl delete node` ends the last. A name
-//! is never struck off, or its earlier certificates would count again.
+//! is not struck off, or its earlier certificates would count again.
 //!
 //! A name that is not on the roll belongs to a board that was given its certificates directly, and
 //! any certificate of the CA's will do for it.
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The roll's key in the store. No route leads to it, so no role can let anyone edit it.
-const KEY: &str = "/quorumpi/roll";
+pub const KEY: &str = "/quorumpi/roll";
 
 /// One board's latest joining.
 #[derive(Debug, Deserialize, Serialize)]
@@ -64,6 +64,13 @@ impl Roll {
         let value = serde_json::to_vec(&self.boards)?;
         Ok(Write::new(KEY, Change::Put(value.into()), self.revision))
     }
+}
+
+/// A stored roll, without boards that are about to be given their certificates directly.
+pub fn without(roll: &[u8], names: &[String]) -> Result<Vec<u8>> {
+    let mut boards: BTreeMap<String, Enrolment> = serde_json::from_slice(roll)?;
+    boards.retain(|name, _| !names.contains(name));
+    Ok(serde_json::to_vec(&boards)?)
 }
 
 /// Refuses a node certificate that `state` shows to be revoked.
