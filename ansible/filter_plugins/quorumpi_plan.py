@@ -19,7 +19,11 @@ CLOCK_TOLERANCE_SECONDS = 10
 
 
 def make_plan(
-    hostvars: Mapping[str, Mapping[str, Any]], inventory: Inventory, bundle: str, now: float
+    hostvars: Mapping[str, Mapping[str, Any]],
+    inventory: Inventory,
+    bundle: str,
+    now: float,
+    rebuilding: bool = False,
 ) -> dict[str, Any]:
     results = {name: hostvars[name].get("quorumpi_survey", {}) for name in inventory["boards"]}
     surveys = {
@@ -39,13 +43,13 @@ def make_plan(
             name, surveys, inventory
         )
     problems += twin_problems(surveys)
-    problems += cluster_problems(surveys, inventory)
+    problems += cluster_problems(surveys, inventory, rebuilding)
 
     members = [name for name in surveys if inventory["boards"][name]["member"]]
     joined = [name for name, survey in surveys.items() if survey["joined"]]
     # The best placed member: one with a quorum, or that has joined, or that began to found.
     sponsor = max(members, key=lambda name: standing(surveys[name]), default="")
-    founder = "" if joined else sponsor
+    founder = "" if joined and not rebuilding else sponsor
     return {
         "problems": list(dict.fromkeys(problems)),
         "present": list(surveys),
@@ -194,7 +198,7 @@ def twin_problems(surveys: Surveys) -> Iterator[str]:
             yield f"{first} and {name} are the same board; correct the ansible_host of one."
 
 
-def cluster_problems(surveys: Surveys, inventory: Inventory) -> Iterator[str]:
+def cluster_problems(surveys: Surveys, inventory: Inventory, rebuilding: bool) -> Iterator[str]:
     """Above all, a second cluster must never be founded beside what is left of the first."""
     boards, adding = inventory["boards"], inventory["adding"]
     clusters: dict[str, list[str]] = {}
@@ -204,16 +208,23 @@ def cluster_problems(surveys: Surveys, inventory: Inventory) -> Iterator[str]:
     joined = [name for names in clusters.values() for name in names]
     blank = [name for name in surveys if name not in joined]
     views = [surveys[name]["view"] for name in joined if surveys[name]["view"]]
+    members = [name for name in joined if boards[name]["member"]]
 
     if len(clusters) > 1:
         sides = "; ".join(", ".join(names) for names in clusters.values())
         yield f"The boards belong to different clusters ({sides}); run reset.yml on the strays."
-    elif adding is not None and not any(boards[name]["member"] for name in joined):
+    elif rebuilding and members:
+        yield (
+            f"A cluster is left on {', '.join(members)}; use restore.yml or recover.yml, go on "
+            "with site.yml if a rebuild was cut short, or else run reset.yml there first."
+        )
+    elif adding is not None and not members:
         yield "No member of a cluster answers, so there is none to add to; site.yml founds one."
-    elif joined and not any(boards[name]["member"] for name in joined):
+    elif joined and not members and not rebuilding:
         yield (
             f"No control-plane board that answers has the cluster of {', '.join(joined)}; "
-            "bring its members back, or run reset.yml on every board to start afresh."
+            "bring its members back, run rebuild.yml with a backup, or run reset.yml on every "
+            "board to start afresh."
         )
     elif blank and views and not any(view["quorum"] for view in views):
         yield f"{', '.join(blank)} cannot join now: {views[0]['summary']}."

@@ -83,7 +83,7 @@ class Plan(unittest.TestCase):
             seen = view(*silent) if member else {}
             self.boards[name].update(joined=True, member=member, ca=ca, view=seen)
 
-    def plan(self, adding: list[str] | None = None) -> dict[str, Any]:
+    def plan(self, adding: list[str] | None = None, rebuilding: bool = False) -> dict[str, Any]:
         inventory = {
             "boards": {
                 name: {"member": "cp" in name, "address": f"192.168.1.1{n + 1}", "host": name}
@@ -99,7 +99,7 @@ class Plan(unittest.TestCase):
         for name, survey in self.boards.items():
             results[name] = {"rc": 0, "stdout_lines": ["sudo grumbles", json.dumps(survey)]}
         hostvars = {name: {"quorumpi_survey": result} for name, result in results.items()}
-        return make_plan(hostvars, inventory, self.bundle, 1005)
+        return make_plan(hostvars, inventory, self.bundle, 1005, rebuilding)
 
     def assert_refused(self, complaint: str, adding: list[str] | None = None) -> None:
         self.assertIn(complaint, "\n".join(self.plan(adding)["problems"]))
@@ -126,6 +126,14 @@ class Plan(unittest.TestCase):
     def test_nothing_is_founded_beside_an_orphaned_worker(self) -> None:
         self.join("worker1")
         self.assert_refused("has the cluster of worker1")
+
+    def test_a_backup_is_rebuilt_beside_a_worker_but_not_beside_a_member(self) -> None:
+        self.join("worker1")
+        plan = self.plan(rebuilding=True)
+        self.assertEqual((plan["problems"], plan["founder"]), ([], "cp1"))
+        self.assertEqual(plan["joining"], ["cp2", "cp3"])
+        self.join("cp3")
+        self.assertIn("A cluster is left on cp3", self.plan(rebuilding=True)["problems"][0])
 
     def test_a_board_is_added_while_another_is_away(self) -> None:
         self.join("cp1", "cp2", silent=("cp3",))

@@ -35,7 +35,8 @@
 - name: Make a plan
   ansible.builtin.set_fact:
     quorumpi_plan: >-
-      {{ hostvars | quorumpi_make_plan(quorumpi_inventory, quorumpi_bundle | expanduser | realpath, now().timestamp()) }}
+      {{ hostvars | quorumpi_make_plan(quorumpi_inventory, quorumpi_bundle | expanduser | realpath, now().timestamp(),
+                                       quorumpi_rebuilding is defined) }}
   run_once: true
 
 - name: Check the boards

@@ -1,8 +1,14 @@
 ---
 - name: Found the cluster, with a new CA
   ansible.builtin.raw: quorumpi init
-  when: inventory_hostname == quorumpi_plan.founder
+  when: inventory_hostname == quorumpi_plan.founder and quorumpi_rebuilding is not defined
   changed_when: true
+
+- name: Found the cluster, from a backup
+  ansible.builtin.include_tasks: with_backup.yml
+  vars:
+    quorumpi_command: [quorumpi, init, --from-backup]
+  when: inventory_hostname == quorumpi_plan.founder and quorumpi_rebuilding is defined
 
 - name: Start the daemons of boards that belong to it
   ansible.builtin.script:

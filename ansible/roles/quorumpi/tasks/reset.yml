@@ -1,18 +1,10 @@
 ---
 - name: Ask first
-  ansible.builtin.pause:
-    prompt: >-
+  ansible.builtin.import_tasks: confirm.yml
+  vars:
+    quorumpi_deed: >-
       This erases the keys, the pods and the cluster's data on {{ ansible_play_hosts | join(', ') }}.
-      A cluster that loses most of its members cannot be brought back. Type yes to go on
-  register: quorumpi_answer
-  when: confirm is not defined
-  run_once: true
-
-- name: Stop unless the answer is yes
-  ansible.builtin.fail:
-    msg: Nothing was changed. Answer yes, or pass -e confirm=yes where there is no terminal.
-  when: confirm | default(quorumpi_answer.user_input | default('')) | string | lower not in ['yes', 'true']
-  run_once: true
+      A cluster that loses all its members comes back only from a backup.
 
 - name: Remove the daemons, their data and their settings
   ansible.builtin.script:
