@@ -15,15 +15,29 @@ on_boards = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/debug" QUORUMPI_
 # The scenarios whose guests need two cores to themselves.
 CROWDS = pi::a_members_ qemu::every_plug_ install::
 
-.PHONY: help demo test lint soak bench bench-qemu dist dist-arm64 dist-amd64 test-pi test-arm64 test-boards gerbers
+# The simulation's seeds.
+SEEDS = 0..200
+
+# Cuts the power to sled so many times, on a loop device that only these processes see.
+cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
+	cargo test --workspace --locked --test cluster -- --ignored --nocapture power::; \
+	else echo 'NOT RUN: the test that cuts the power to sled needs root'; fi
+
+# Runs the ignored scenarios of one module on the release build, one at a time.
+at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
+	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
+
+.PHONY: help demo test simulate lint soak bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build, start a lab, and pull its plugs'
 	@echo 'make test         run the tests'
+	@echo 'make simulate     run the store under simulated faults; SEEDS=17..18 replays one seed'
 	@echo 'make lint         check formatting and run the linters'
 	@echo 'make dist         build programs, packages and the bundle for boards, in dist/'
 	@echo 'make dist-arm64   build the arm64 programs and package alone'
+	@echo 'make test-playbooks  run the playbooks for backups and disasters on a lab'
 	@echo 'make test-pi      boot one emulated Raspberry Pi, and check its pins'
 	@echo 'make test-boards  run every test on emulated ARM'
 	@echo 'make gerbers      check the add-on board, and export its Gerber files'
@@ -44,8 +58,15 @@ test:
 ifdef QUORUMPI_WIRE_FIXTURES
 	cargo test --workspace --locked -- --ignored wire_fixture
 endif
+	@$(call cut_power,10)
+	$(MAKE) simulate
 	$(MAKE) -C hardware test
 	python3 -B -m unittest discover --start-directory ansible/tests
+
+# Only with this flag can tokio's random numbers be seeded.
+simulate:
+	SEEDS=$(SEEDS) RUSTFLAGS='--cfg tokio_unstable' cargo test --package quorumpi-store --lib --locked \
+		--profile simulation -- --ignored --nocapture --test-threads 1 simulation::
 
 lint:
 	@scripts/setup.sh lint
@@ -57,17 +78,29 @@ lint:
 	$(WITH_ANSIBLE) cd ansible && PATH="$$ansible:$$PATH" \
 		ANSIBLE_INVENTORY=inventory.example.ini ansible-lint
 
-soak bench:
+soak:
 	@scripts/setup.sh test
 	cargo build --release --locked
-	$(WITH_KUBECTL) KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
-		cargo test -p quorumpi-tests --locked -- --ignored $@:: --nocapture --test-threads 1
+	$(MAKE) simulate SEEDS=0..10000
+	@$(call cut_power,500)
+	$(WITH_KUBECTL) $(call at_length,soak::)
+
+bench:
+	@scripts/setup.sh test
+	cargo build --release --locked
+	$(WITH_KUBECTL) $(call at_length,bench::)
 
 dist: dist-arm64 dist-amd64
 	packaging/bundle.sh arm64 amd64
 
 dist-arm64 dist-amd64:
 	packaging/dist.sh $(@:dist-%=%)
+
+test-playbooks:
+	@scripts/setup.sh test ansible
+	cargo build --workspace --locked
+	$(WITH_KUBECTL) $(WITH_ANSIBLE) ANSIBLE_PLAYBOOK="$$ansible/ansible-playbook" \
+		$(call on_boards,1,playbooks::)
 
 test-pi: SCENARIO = pi::one_
 bench-qemu: SCENARIO = steadiness::

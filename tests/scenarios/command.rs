@@ -258,10 +258,10 @@ fn down_a_failed_up_and_ctrl_c_leave_nothing_behind() {
         "-print",
         "-quit",
     ]));
-    fs::write(identity.unwrap().trim_end(), "scribble").unwrap();
+    fs::write(identity.unwrap().trim_end(), r#"{"format": 99}"#).unwrap();
     assert_mentions(
         &lab.lab("up").unwrap_err(),
-        &["cp2", "member.json is damaged"],
+        &["cp2", "member.json is in format 99"],
     );
     assert_eq!(traces.left(), [""; 0], "after a failed up");
 }

@@ -11,6 +11,7 @@
 
 mod laptop;
 mod outages;
+mod rebuild;
 mod refusals;
 mod stock;
 

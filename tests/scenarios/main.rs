@@ -5,17 +5,22 @@
 
 mod address;
 mod agent;
+mod backups;
 mod bench;
+mod black_box;
 mod button;
 mod command;
+mod disasters;
 mod growth;
 mod harness;
 mod install;
 mod joining;
 mod leadership;
+mod members;
 mod outages;
 mod package;
 mod pi;
+mod playbooks;
 mod qemu;
 mod soak;
 mod steadiness;

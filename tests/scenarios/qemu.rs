@@ -104,6 +104,8 @@ fn a_hung_card_stops_neither_the_cluster_nor_its_daemon(lab: &Lab) {
     let placed = |nodes: &Result<String, _>| nodes.as_ref().is_ok_and(|nodes| !nodes.is_empty());
     until("a pod to be placed", || lab.try_kubectl(&nodes), placed).unwrap();
 
+    lab.until_alert(&other, &format!("member {holder}'s disk is slow"));
+
     lab.on(holder, "fsfreeze --unfreeze /");
     let own = format!(
         "delete deployment meanwhile --ignore-not-found {}",

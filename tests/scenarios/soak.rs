@@ -7,7 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::harness::{Lab, run, throughout};
+use crate::{
+    black_box,
+    harness::{Lab, run, throughout},
+};
+
+#[test]
+#[ignore = "takes thirty minutes; run it with `make soak`"]
+fn half_an_hour_of_pulled_plugs_leaves_a_linearizable_history() {
+    black_box::run(Duration::from_secs(30 * 60));
+}
 
 #[test]
 #[ignore = "takes five minutes; run it with `make soak`"]

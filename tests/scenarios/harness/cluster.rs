@@ -137,6 +137,16 @@ impl Lab {
         serde_json::from_slice(&output.stdout).unwrap_or_default()
     }
 
+    #[track_caller]
+    pub fn until_alert(&self, flags: &str, words: &str) {
+        let has_it = |status: &Value| status["alerts"].to_string().contains(words);
+        until(
+            &format!("an alert that {words}"),
+            || self.status(flags),
+            has_it,
+        );
+    }
+
     /// Waits until `quorumpi status` has nothing to complain of, and both leases are held.
     #[track_caller]
     pub fn healthy(&self) -> Value {

@@ -90,9 +90,20 @@ impl Lab {
         command
     }
 
+    /// Runs `quorumpi WORDS`.
+    pub fn run(&self, words: &str) -> Result<String, String> {
+        run(&mut self.quorumpi(words))
+    }
+
+    #[track_caller]
+    pub fn must_run(&self, words: &str) -> String {
+        self.run(words)
+            .unwrap_or_else(|error| panic!("quorumpi {words}: {error}"))
+    }
+
     /// Runs `quorumpi lab WORDS`.
     pub fn lab(&self, words: &str) -> Result<String, String> {
-        run(&mut self.quorumpi(&format!("lab {words}")))
+        self.run(&format!("lab {words}"))
     }
 
     #[track_caller]
