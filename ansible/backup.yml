@@ -2,7 +2,7 @@
 # Saves a backup on this machine. Whoever holds it holds the cluster's keys and Secrets.
 #
 #   ansible-playbook backup.yml -e file=monday.backup
-#   ansible-playbook backup.yml -e file=last.backup -e without_quorum=yes
+#   ansible-playbook backup.yml -e file=last.backup -e without_quorum=yes --limit cp3
 
 - name: Save a backup
   hosts: control_plane

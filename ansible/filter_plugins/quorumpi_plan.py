@@ -216,7 +216,8 @@ def cluster_problems(surveys: Surveys, inventory: Inventory, rebuilding: bool) -
     elif rebuilding and members:
         yield (
             f"A cluster is left on {', '.join(members)}; use restore.yml or recover.yml, go on "
-            "with site.yml if a rebuild was cut short, or else run reset.yml there first."
+            "with site.yml if a rebuild was cut short, or else run reset.yml there first, which "
+            "erases the scheduled backups there too."
         )
     elif adding is not None and not members:
         yield "No member of a cluster answers, so there is none to add to; site.yml founds one."

@@ -7,7 +7,7 @@ use quorumpi_api::{
     address,
     pki::{CA_FILE, CA_KEY_FILE, Credential, TOKEN_KEY_FILE},
 };
-use quorumpi_control_plane::{Start, prepare_store, restore_store};
+use quorumpi_control_plane::{Start, is_restoring, prepare_store, restore_store};
 
 use crate::{
     backup,
@@ -62,6 +62,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     prepare_store(&config, Start::Alone)?;
     // Other boards may already trust a CA that is here.
     if !pki::has(&config, CA_FILE)? {
+        ensure!(
+            !is_restoring(&config)?,
+            "a rebuild of {name} was cut short before its keys were written; run it again, with \
+             the backup"
+        );
         keys.write_identity((CA_FILE, CA_KEY_FILE), &Authority::generate()?)?;
     }
     let authority = pki::authority(&config)?;

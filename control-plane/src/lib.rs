@@ -29,7 +29,7 @@ pub use quorumpi_store::Start;
 use quorumpi_store::{OpenError, Peer, Store, Timers, Tls};
 use tokio::net::TcpListener;
 
-pub use crate::store_folder::{prepare_store, restore_store};
+pub use crate::store_folder::{is_restoring, prepare_store, restore_store};
 use crate::{election::Candidate, floating::FloatingAddress};
 
 /// Why the daemon could not start.

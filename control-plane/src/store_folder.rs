@@ -37,6 +37,11 @@ pub fn restore_store(
     planted.map_err(|cause| unprepared(config, &cause))
 }
 
+/// Whether [`restore_store`] has been done, and the daemon has not run since.
+pub fn is_restoring(config: &BoardConfig) -> io::Result<bool> {
+    quorumpi_store::Backup::is_planted(&path(config))
+}
+
 fn unprepared(config: &BoardConfig, cause: &io::Error) -> io::Error {
     let dir = path(config);
     let message = format!("cannot prepare the store in {}: {cause}", dir.display());

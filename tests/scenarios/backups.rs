@@ -172,6 +172,12 @@ fn scheduled_backups_are_saved_on_every_member_while_things_change_and_old_ones_
     throughout(Duration::from_secs(11), || assert_eq!(on("cp1"), files));
     lab.shell("cp1", &format!("quorumpi backup verify {}", files[1]))
         .unwrap();
+    let small_card = "cd /var/lib/quorumpi && cp -a store /run/store && mount -t tmpfs -o size=32m card store && cp -a /run/store .";
+    lab.between_runs("cp2", small_card);
+    until_ok("a change", || {
+        lab.try_kubectl("annotate --overwrite namespace default count=last")
+    });
+    lab.until_alert(&lab.via("cp2"), "cp2 could not save its scheduled backup");
     let said = lab.must_run(&format!("backup schedule --off {}", lab.via("cp1")));
-    assert_mentions(&said, &["No backups are scheduled", &files[1]]);
+    assert_mentions(&said, &["No backups are scheduled", "On cp1:"]);
 }

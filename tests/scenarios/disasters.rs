@@ -4,20 +4,12 @@ use std::time::Duration;
 
 use crate::{
     backups::FIXTURE,
-    harness::{Lab, Signal, assert_mentions, run, signal, throughout, until, until_ok},
+    harness::{Lab, assert_mentions, run, throughout, until, until_ok},
 };
 
 const STORE: &str = "/var/lib/quorumpi/store";
 
 impl Lab {
-    /// Runs a script on a board between one run of its control plane and the next.
-    fn between_runs(&self, board: &str, script: &str) {
-        let pid = self.board(board).pids[0];
-        signal(pid, Signal::SIGSTOP);
-        self.shell(board, script).unwrap();
-        signal(pid, Signal::SIGKILL);
-    }
-
     fn id_of(&self, board: &str) -> Option<u64> {
         let status = self.healthy();
         let mut members = status["members"].as_array()?.iter();
@@ -167,6 +159,20 @@ fn a_full_or_read_only_disk_takes_only_its_member_out_until_it_is_mended() {
     out_and_back("its disk is full", &format!("rm {STORE}/filler"));
     lab.between_runs("cp2", &format!("mount --bind -o ro {STORE} {STORE}"));
     out_and_back("its disk is read-only", &format!("umount {STORE}"));
+}
+
+#[test]
+fn a_member_that_a_mended_disk_would_bring_back_is_not_given_up() {
+    let lab = Lab::up("--control-planes 2 --workers 0");
+    lab.between_runs("cp2", &format!("mount --bind -o ro {STORE} {STORE}"));
+    let own = lab.via("cp1");
+    lab.until_alert(&own, "member cp2 has stopped");
+    lab.until_alert(&own, "no quorum");
+    let refusal = lab.run(&format!("recover cp1 --yes {own}")).unwrap_err();
+    assert_mentions(
+        &refusal,
+        &["nothing was changed", "cp2 is there", "read-only"],
+    );
 }
 
 #[test]

@@ -80,6 +80,11 @@ impl Backup {
         replace_file(path, &self.encode()?)
     }
 
+    /// Whether the folder `dir` has been [planted](Self::plant), and its member has yet to start.
+    pub fn is_planted(dir: &Path) -> io::Result<bool> {
+        Folder(dir.into()).has(Item::Seed)
+    }
+
     /// Has the member `founder`, whose folder `dir` is blank, found a new cluster on this state when
     /// it next starts. The cluster keeps a learner's place for each of `expected`.
     pub fn plant(self, dir: &Path, founder: &Peer, expected: &[Peer]) -> io::Result<()> {

@@ -48,13 +48,26 @@ fn check(member: &Member) -> Result<(), String> {
     if let Some(reason) = status.failure.or(status.outside) {
         return Err(format!("{name} cannot be recovered: {reason}"));
     }
-    if member.seat().is_none() {
+    // A learner may not have copied anything yet.
+    if member
+        .seat()
+        .is_none_or(|seat| member.applied_index() < seat.roster.index)
+    {
         return Err(format!("{name} holds no state to go on from"));
     }
     if status.no_quorum.is_none() {
         return Err(format!(
             "{name} has a quorum, so nothing need be risked; remove the members that are gone"
         ));
+    }
+    for other in &status.members {
+        if let Some(fault) = member.health(&other.name).and_then(|health| health.fault) {
+            return Err(format!(
+                "{} is there, and may hold later writes, but has stopped: {fault}. If it is past \
+                 mending, switch it off first",
+                other.name
+            ));
+        }
     }
     let (own, contacts, now) = (member.log.position(), member.contacts(), Instant::now());
     let others = contacts.roster.nodes.iter();

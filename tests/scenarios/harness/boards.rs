@@ -119,6 +119,14 @@ impl Lab {
         moved.count()
     }
 
+    /// Runs a script on a board between one run of its control plane and the next.
+    pub fn between_runs(&self, board: &str, script: &str) {
+        let pid = self.board(board).pids[0];
+        signal(pid, Signal::SIGSTOP);
+        self.shell(board, script).unwrap();
+        signal(pid, Signal::SIGKILL);
+    }
+
     /// The control-plane boards that are not among `except`.
     pub fn members(&self, except: &[&str]) -> Vec<String> {
         let members = self

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: confirm.yml
   vars:
     quorumpi_deed: >-
-      This erases the keys, the pods and the cluster's data on {{ ansible_play_hosts | join(', ') }}.
+      This erases the keys, the pods, the cluster's data and the scheduled backups on {{ ansible_play_hosts | join(', ') }}.
       A cluster that loses all its members comes back only from a backup.
 
 - name: Remove the daemons, their data and their settings

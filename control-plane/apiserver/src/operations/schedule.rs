@@ -29,6 +29,8 @@ use crate::{
 
 const KEY: &str = "/quorumpi/backup-schedule";
 const MAX_SCHEDULE_BYTES: usize = 1024;
+/// What a backup must leave free, beyond what the store needs.
+const SPARE_BYTES: usize = 64 << 20;
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
 /// The pause while there is no quorum.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -127,6 +129,11 @@ async fn tend(server: &Server, dir: &Path, schedule: Option<Schedule>) -> Result
             return Ok(rest.unwrap_or(every));
         }
     }
+    // Every member follows the schedule, so all their disks could fill at once.
+    let room = server
+        .store
+        .check_room(server.store.local().bytes() + SPARE_BYTES);
+    room.await.map_err(failed)?;
     let _turn = server.archiving.lock().await;
     let (archive, place) = (Archive::take(server, false).await?, dir.to_owned());
     let kept = aside(move || shelve(&archive, &place, schedule.keep.into())).await?;

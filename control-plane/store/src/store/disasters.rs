@@ -9,13 +9,13 @@ use crate::{
     Backup, Entry, Error, MAX_WRITE_BYTES, Peer, Revision,
     config::APPEND_BYTES,
     host::blocking,
-    peer::{Request, Response},
+    peer::{CallError, Request, Response},
     state::Command,
 };
 
 /// The time between tries of a disk that has failed.
 const DISK_RETRY: Duration = Duration::from_secs(3);
-/// The room that a member needs to start again, beyond that for a second snapshot.
+/// The room that a member needs, beyond that for a second snapshot.
 const HEADROOM_BYTES: usize = 16 << 20;
 
 impl Store {
@@ -105,10 +105,21 @@ impl Store {
         match response {
             Ok(Response::Done) => Ok(()),
             Ok(Response::Declined(why)) => declined(why),
+            // It hangs up on everyone as soon as it has stopped.
+            Err(CallError::NoAnswer) => Err(Error::UnknownFate(Box::new(Error::Stopped(format!(
+                "{name} was asked to recover, and has not answered"
+            ))))),
             _ => declined(format!(
                 "{name} does not answer {own}; recover a member that has survived"
             )),
         }
+    }
+
+    /// Fails unless the disk takes writes, and could take so many bytes and leave the store room.
+    pub async fn check_room(&self, bytes: usize) -> std::io::Result<()> {
+        let needed = self.local().bytes() + HEADROOM_BYTES + bytes;
+        let disk = self.member.disk.clone();
+        blocking(move || disk.check_room(needed as u64)).await
     }
 
     /// Waits until this member has stopped, and a new process would bring it back: it has been
@@ -119,10 +130,7 @@ impl Store {
         let disk_is_back = async {
             loop {
                 sleep(DISK_RETRY).await;
-                let needed = member.replica.read().state.bytes() + HEADROOM_BYTES;
-                let disk = member.disk.clone();
-                let room = blocking(move || disk.check_room(needed as u64));
-                if member.gauge.fault().is_some() && room.await.is_ok() {
+                if member.gauge.fault().is_some() && self.check_room(0).await.is_ok() {
                     break;
                 }
             }

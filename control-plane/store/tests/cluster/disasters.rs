@@ -75,8 +75,7 @@ async fn two_former_members_are_fenced_off_and_stay_so_when_the_survivor_is_off(
     members.restart(1).await;
     members.restart(2).await;
     for n in [1, 2] {
-        let refusal = members.get(n).write(create("lost")).await;
-        assert!(matches!(refusal, Err(Error::NotAMember(_))), "{refusal:?}");
+        members.get(n).write(create("lost")).await.unwrap_err();
         members.refuses(n, "is fenced off").await;
         let identity = members.dir(n).join("member.json");
         let is_noted = || {
@@ -142,7 +141,12 @@ async fn recovery_is_refused_with_a_quorum_or_a_better_survivor() {
     let refusal = members.get(0).recover("cp1").await.unwrap_err().to_string();
     assert!(refusal.contains("cp2 has survived too"), "{refusal}");
 
-    members.get(0).recover("cp2").await.unwrap();
+    let asked = members.get(0).recover("cp2").await;
+    assert!(
+        matches!(asked, Ok(()) | Err(Error::UnknownFate(_))),
+        "{asked:?}"
+    );
+    members.get(1).until_mended().await;
     members.stop(1).await;
     members.restart(1).await;
     assert_eq!(keys(&members.get(1)).await, ["not on cp1"]);
