@@ -170,6 +170,7 @@ fn no_acknowledged_write_is_lost_to_a_power_cut() {
                 );
             }
             if cut == cuts {
+                board.member.kill().unwrap();
                 break;
             }
             pause(500);
