@@ -86,6 +86,7 @@ for purpose in "$@"; do
         need conmon has conmon
         need busybox-static has_static_busybox
         [ "$purpose" = demo ] || need python3 has python3
+        [ "$purpose" = demo ] || need e2fsprogs has mke2fs
         if [ "$purpose" = test ] || ! has kubectl; then
             need curl has curl
             need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
