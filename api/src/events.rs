@@ -1,11 +1,12 @@
 //! Events: the notes that components leave on objects, which `kubectl describe` shows.
 //!
 //! An Event is never worth waiting for. [`Recorder::record`] puts it in a bounded queue, and one
-//! task writes the queue out. That task spares the store in two ways, as upstream's does: a repeat
-//! raises the `count` of the first Event, and each object has a budget of Events that refills
-//! slowly, so that a crash loop cannot wear out a card.
+//! task writes the queue out. That task spares the store in three ways, as upstream's does. A repeat
+//! raises the `count` of the first Event. Many Events that differ only in their messages are
+//! combined into one. And each object has a budget of Events that refills slowly, so that a crash
+//! loop cannot wear out a card.
 //!
-//! Left out: merging Events whose messages differ, and the `events.k8s.io` group.
+//! Left out: the `events.k8s.io` group.
 
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
@@ -32,6 +33,10 @@ const QUEUE_LENGTH: usize = 1000;
 const BURST: u32 = 25;
 /// How long an object takes to earn one more.
 const REFILL: Duration = Duration::from_secs(300);
+/// How many different messages it takes for an object's Events of one reason to be combined.
+const SIMILAR: usize = 10;
+/// After this long without such an Event, the count of messages starts afresh.
+const SIMILAR_WINDOW: Duration = Duration::from_secs(600);
 /// How many objects' budgets, and how many Events' counts, are remembered.
 const REMEMBERED: usize = 1024;
 /// The longest message, in bytes. The rest is cut off.
@@ -153,6 +158,8 @@ struct History {
     /// When each subject's budget will be full again.
     budgets: Recent<Subject, Instant>,
     series: Recent<Story, Series>,
+    /// For each subject and reason, when it last came up, and the different messages so far.
+    similar: Recent<(Subject, &'static str), (Instant, Vec<String>)>,
     /// The last name's suffix: its time in nanoseconds, raised if need be to make it unique.
     suffix: i128,
 }
@@ -166,18 +173,40 @@ impl History {
             },
             budgets: Recent(HashMap::new()),
             series: Recent(HashMap::new()),
+            similar: Recent(HashMap::new()),
             suffix: 0,
         }
     }
 
+    fn is_one_of_many(&mut self, subject: &Subject, note: &Note, now: Instant) -> bool {
+        let key = (subject.clone(), note.reason);
+        let (last, messages) = self.similar.touch(key, now, || (now, Vec::new()));
+        if now > std::mem::replace(last, now) + SIMILAR_WINDOW {
+            messages.clear();
+        }
+        let is_new = !messages.contains(&note.message);
+        if is_new && messages.len() + 1 < SIMILAR {
+            messages.push(note.message.clone());
+            return false;
+        }
+        is_new
+    }
+
     fn admit(&mut self, mut note: Note, time: Timestamp, now: Instant) -> Option<Event> {
-        let cut = note.message.floor_char_boundary(MESSAGE_BYTES);
-        note.message.truncate(cut);
+        let cut = |text: &mut String| text.truncate(text.floor_char_boundary(MESSAGE_BYTES));
+        cut(&mut note.message);
         let about = &note.about;
         let object = [&about.kind, &about.namespace, &about.name, &about.uid].map(Clone::clone);
         let subject = (object, note.severity);
-        let path = about.field_path.clone();
-        let story = (subject.clone(), path, note.reason, note.message.clone());
+        let story = if self.is_one_of_many(&subject, &note, now) {
+            note.message
+                .insert_str(0, "(combined from similar events): ");
+            cut(&mut note.message);
+            (subject.clone(), None, note.reason, String::new())
+        } else {
+            let path = about.field_path.clone();
+            (subject.clone(), path, note.reason, note.message.clone())
+        };
 
         self.suffix = time.as_nanosecond().max(self.suffix + 1);
         let name = about.name.as_deref().unwrap_or_default();
@@ -254,7 +283,7 @@ async fn deliver(client: &Client, event: &Event) {
 
 async fn write(api: &Api<Event>, name: &str, event: &Event) -> kube::Result<()> {
     if event.count > Some(1) {
-        let repeat = json!({"count": event.count, "lastTimestamp": event.last_timestamp});
+        let repeat = json!({"count": event.count, "lastTimestamp": event.last_timestamp, "message": event.message});
         let (params, patch) = (PatchParams::default(), Patch::Merge(repeat));
         match api.patch(name, &params, &patch).await {
             // The first of the series has expired, or was never written.
@@ -291,6 +320,22 @@ mod tests {
         assert_eq!((first.count, repeat.count), (Some(1), Some(2)));
         assert_eq!(repeat.first_timestamp, first.first_timestamp);
         assert_eq!(repeat.last_timestamp.unwrap().0.as_second(), 9);
+    }
+
+    #[test]
+    fn the_tenth_different_message_and_those_after_it_are_combined_until_there_is_a_lull() {
+        let (mut history, start) = (History::new("kubelet", ""), Instant::now());
+        let mut admit = |n: u32, now| {
+            let event = history.admit(note("web", &n.to_string()), Timestamp::UNIX_EPOCH, now);
+            event.map(|event| (event.message.unwrap(), event.count.unwrap()))
+        };
+        let events = Vec::from_iter((1..=12).filter_map(|n| admit(n, start)));
+        assert_eq!(events[8], ("9".into(), 1));
+        assert_eq!(events[11], ("(combined from similar events): 12".into(), 3));
+        assert_eq!(
+            admit(13, start + SIMILAR_WINDOW * 2),
+            Some(("13".into(), 1))
+        );
     }
 
     #[test]

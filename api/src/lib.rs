@@ -5,22 +5,31 @@
 //! exchange, and the client through which everything but the API server sees the cluster.
 
 pub mod address;
+pub mod affinity;
+pub mod autoscaler;
 pub mod cache;
 pub mod client;
 pub mod clock;
 pub mod config;
+pub mod cron;
 pub mod delivery;
 pub mod events;
+pub mod indexes;
+pub mod job;
 pub mod join;
 pub mod lease;
 pub mod node;
 pub mod operations;
 pub mod pki;
+pub mod placement;
 pub mod pod;
 pub mod quantity;
+pub mod quota;
+pub mod resources;
 pub mod selector;
 pub mod signal;
 pub mod status;
 pub mod taint;
 pub mod task;
 pub mod timing;
+pub mod usage;

@@ -2,9 +2,14 @@
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::core::v1::{Pod, PodCondition},
+    api::core::v1::{Pod, PodAffinityTerm, PodCondition, PodSpec},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time},
 };
+
+/// The condition which says that a pod ends through no fault of its own.
+pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
+/// The annotation in which the API server counts the changes to a DaemonSet's pod template.
+pub const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 /// The node to which the pod is bound.
 pub fn node_name(pod: &Pod) -> Option<&str> {
@@ -63,6 +68,68 @@ pub fn with_condition(pod: &Pod, mut new: PodCondition, now: Timestamp) -> Optio
         None => conditions.push(new),
     }
     Some(pod)
+}
+
+/// A copy of the pod that says why it is about to be deleted, or nothing if it says so already.
+pub fn disrupted(pod: &Pod, reason: &str, message: &str, now: Timestamp) -> Option<Pod> {
+    let condition = PodCondition {
+        type_: DISRUPTION_TARGET.into(),
+        status: "True".into(),
+        reason: Some(reason.into()),
+        message: Some(message.into()),
+        observed_generation: pod.metadata.generation,
+        ..PodCondition::default()
+    };
+    with_condition(pod, condition, now)
+}
+
+/// The pod's priority.
+pub fn priority(pod: &Pod) -> i32 {
+    pod.spec.as_ref().and_then(|s| s.priority).unwrap_or(0)
+}
+
+/// One term of a pod's affinity or anti-affinity to other pods.
+#[derive(Clone, Copy, Debug)]
+pub struct Wish<'a> {
+    /// The pods that it is about, and what counts as near them.
+    pub term: &'a PodAffinityTerm,
+    /// Whether it wants to be near them, rather than away from them.
+    pub near: bool,
+    /// How much it matters, unless it is required.
+    pub weight: Option<i32>,
+}
+
+/// The terms of all four lists.
+pub fn affinity_terms(spec: &PodSpec) -> impl Iterator<Item = Wish<'_>> {
+    let affinity = spec.affinity.as_ref();
+    let near = affinity.and_then(|a| a.pod_affinity.as_ref()).map(|near| {
+        let required = &near.required_during_scheduling_ignored_during_execution;
+        (
+            true,
+            required,
+            &near.preferred_during_scheduling_ignored_during_execution,
+        )
+    });
+    let away = affinity
+        .and_then(|a| a.pod_anti_affinity.as_ref())
+        .map(|away| {
+            let required = &away.required_during_scheduling_ignored_during_execution;
+            (
+                false,
+                required,
+                &away.preferred_during_scheduling_ignored_during_execution,
+            )
+        });
+    near.into_iter()
+        .chain(away)
+        .flat_map(|(near, required, preferred)| {
+            let required = required.iter().flatten().map(|term| (term, None));
+            let preferred = preferred.iter().flatten();
+            let preferred = preferred.map(|wish| (&wish.pod_affinity_term, Some(wish.weight)));
+            required
+                .chain(preferred)
+                .map(move |(term, weight)| Wish { term, near, weight })
+        })
 }
 
 /// The one owner that manages a pod, or any other object.

@@ -6,9 +6,9 @@
 //!
 //! Left out: upstream keeps decimal amounts beyond 2^63; they are capped here.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Add, str::FromStr};
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString};
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
 const MAX_NANOS: i128 = i64::MAX as i128 * NANOS_PER_UNIT;
@@ -39,7 +39,25 @@ enum Notation {
 #[error("{0:?} is not a quantity; write a number with an optional suffix, such as 250m, 2 or 64Mi")]
 pub struct Error(String);
 
+/// A number of pods, given outright or as a percentage of `whole`.
+pub fn portion(amount: &IntOrString, whole: i32, round_up: bool) -> i32 {
+    let percent: u32 = match amount {
+        IntOrString::Int(pods) => return (*pods).max(0),
+        IntOrString::String(text) => text.trim_end_matches('%').parse().unwrap_or(0),
+    };
+    let hundredths = i64::from(percent) * i64::from(whole) + if round_up { 99 } else { 0 };
+    i32::try_from(hundredths / 100).unwrap_or(i32::MAX)
+}
+
 impl Amount {
+    /// So many thousandths.
+    pub fn from_milli(milli: i64) -> Self {
+        Self {
+            nanos: i128::from(milli) * (NANOS_PER_UNIT / 1000),
+            notation: Notation::Decimal,
+        }
+    }
+
     /// The amount in thousandths, rounded away from zero: the unit of CPU.
     pub fn milli(&self) -> i64 {
         self.in_units_of(NANOS_PER_UNIT / 1000)
@@ -100,6 +118,23 @@ impl TryFrom<&Quantity> for Amount {
 
     fn try_from(quantity: &Quantity) -> Result<Self, Error> {
         quantity.0.parse()
+    }
+}
+
+impl From<Amount> for Quantity {
+    fn from(amount: Amount) -> Self {
+        Self(amount.to_string())
+    }
+}
+
+/// A sum is written in the notation of its first part that is not zero.
+impl Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let nanos = (self.nanos + other.nanos).clamp(-MAX_NANOS, MAX_NANOS);
+        let notation = if self.nanos == 0 { other } else { self }.notation;
+        Self { nanos, notation }
     }
 }
 

@@ -12,6 +12,32 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
+const OPERATORS: [&str; 4] = ["In", "NotIn", "Exists", "DoesNotExist"];
+
+/// What to tell somebody who wrote `wrong` for one of the `operators`.
+pub fn advice(wrong: &str, operators: &[&str]) -> String {
+    let wrong: String = wrong.chars().take(32).collect();
+    let distance = |right: &str| strsim::osa_distance(&wrong.to_lowercase(), &right.to_lowercase());
+    match operators.iter().min_by_key(|right| distance(right)) {
+        Some(right) if distance(right) <= right.len() / 3 => format!("did you mean {right:?}?"),
+        _ => format!("use one of {}", operators.join(", ")),
+    }
+}
+
+/// Whether an object's selector picks out these labels. One that is missing picks out nothing.
+pub fn selects(selector: Option<&LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
+    let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+    selector.is_some_and(|selector| selector.matches(labels))
+}
+
+/// The selector that asks for each of these labels, as a ReplicationController's does.
+pub fn from_labels(labels: Option<&BTreeMap<String, String>>) -> LabelSelector {
+    LabelSelector {
+        match_labels: labels.cloned(),
+        match_expressions: None,
+    }
+}
+
 /// A selector that cannot be understood.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 #[allow(missing_docs)]
@@ -28,7 +54,7 @@ pub enum Error {
         "{0:?} is not a valid label value; use up to 63 letters, digits and inner '-', '_' or '.'"
     )]
     Value(String),
-    #[error("{0:?} is not a valid selector operator; use In, NotIn, Exists or DoesNotExist")]
+    #[error("{0:?} is not a valid selector operator; {advice}", advice = advice(.0, &OPERATORS))]
     Operator(String),
     #[error("the operator {0} needs at least one value")]
     MissingValues(String),
@@ -357,6 +383,14 @@ mod tests {
             Err(Error::UnwantedValues("Exists".into()))
         );
         assert_eq!(convert("Near", &[]), Err(Error::Operator("Near".into())));
+        for (wrong, advice) in [
+            ("DoseNotExist", "did you mean \"DoesNotExist\"?"),
+            ("notin", "did you mean \"NotIn\"?"),
+            ("Near", "use one of In, NotIn, Exists, DoesNotExist"),
+        ] {
+            let refusal = convert(wrong, &[]).unwrap_err().to_string();
+            assert!(refusal.ends_with(advice), "{refusal}");
+        }
     }
 
     #[test]

@@ -15,6 +15,16 @@ pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 /// The key for a cordoned node.
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// The key by which an administrator vouches that a node is off, and not merely unreachable.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+/// Whether a node has a taint with one of these effects that a pod does not tolerate.
+pub fn repels(node: &Node, pod: &Pod, effects: &[&str]) -> bool {
+    let mut taints = of(node)
+        .iter()
+        .filter(|t| effects.contains(&t.effect.as_str()));
+    taints.any(|taint| toleration(pod, taint).is_none())
+}
 
 /// A taint without a value.
 pub fn new(key: &str, effect: &str) -> Taint {

@@ -41,7 +41,30 @@ pub struct Timing {
     pub default_toleration: Duration,
 }
 
+/// The autoscaler's timers in one [`Profile`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Autoscaling {
+    /// How often it looks at what the pods use.
+    pub period: Duration,
+    /// How long fewer pods must have been enough before it scales down, unless it says otherwise.
+    pub stabilization: Duration,
+}
+
 impl Profile {
+    /// The autoscaler's timers.
+    pub const fn autoscaling(self) -> Autoscaling {
+        let (period, stabilization) = match self {
+            Self::Fast => (2, 10),
+            Self::Slow => (5, 60),
+            Self::Upstream => (15, 300),
+        };
+        Autoscaling {
+            period: Duration::from_secs(period),
+            stabilization: Duration::from_secs(stabilization),
+        }
+    }
+
     /// The profile's timers.
     pub const fn timing(self) -> Timing {
         let (ms, s) = (Duration::from_millis, Duration::from_secs);
