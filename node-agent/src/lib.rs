@@ -2,8 +2,8 @@
 //!
 //! It tells the cluster that its board exists (`node`) and is alive (`heartbeat`), and runs the
 //! pods that the scheduler binds to it (`pod`). To run one it needs an `image`, an address on the
-//! pod `network`, and the container `runtime`. It serves the pods' `logs` to the API servers, and
-//! shows their state on the board's `lights`.
+//! pod `network`, and the container `runtime`. It serves the pods' `logs` and `usage` to the API
+//! servers on its `port`, and shows their state on the board's `lights`.
 //!
 //! Nothing that runs depends on the agent or on the API. Containers belong to `conmon`, and links
 //! and routes to the kernel, so the agent can be killed and pick them up again. Without the API it
@@ -20,10 +20,12 @@ mod logs;
 mod network;
 mod node;
 mod pod;
+mod port;
 mod programs;
 mod runtime;
 mod sys;
 mod tree;
+mod usage;
 
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
@@ -74,6 +76,7 @@ struct Agent {
     network: Network,
     runtime: Runtime,
     roster: Roster,
+    meter: usage::Meter,
 }
 
 /// Runs the agent until `shutdown` completes. It then announces a restart, so that the cluster
@@ -105,6 +108,7 @@ pub async fn run(
         network: Network::default(),
         runtime: Runtime::new(programs, layout.clone())?,
         roster: Roster::default(),
+        meter: usage::Meter::default(),
         config,
         client,
         clock,
@@ -116,7 +120,7 @@ pub async fn run(
         never = agent.heartbeat.beat() => Ok(never),
         failed = node::maintain(&agent) => failed,
         failed = pod::supervise(&agent) => failed,
-        failed = logs::serve(&agent) => failed,
+        failed = port::serve(&agent) => failed,
         failed = lights::show(&agent) => failed,
         reason = outdated => Err(reason.into()),
         () = shutdown => {

@@ -1,113 +1,25 @@
 //! Serves containers' logs to the API servers, which pass them on to `kubectl logs`.
-//!
-//! The port speaks mutual TLS, and answers only a control-plane member's certificate: the API
-//! server has checked the user's right to the log, and nobody may go around it.
-//!
-//! Left out: `exec`, `attach` and `port-forward`.
 
 mod reader;
 
-use std::{collections::HashMap, convert::Infallible, io, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
-    Router,
     body::Body,
     extract::{Path, Query, State},
     response::{IntoResponse, Response},
-    routing::get,
 };
 use http::{StatusCode, header};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
-use nix::sys::socket::{setsockopt, sockopt};
-use quorumpi_api::{
-    config::AGENT_PORT,
-    pki::{self, ClientCertificate, Credential},
-};
-use tokio::{
-    net::TcpStream,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
-use tokio_rustls::TlsAcceptor;
 
-use crate::{Agent, Error, failure::Purpose, pod::Pods, runtime::ContainerId};
+use crate::{Agent, pod::Pods, runtime::ContainerId};
 use reader::{Options, Reader};
-
-/// How many connections are served at once. Further ones wait.
-const MAX_CONNECTIONS: usize = 64;
-/// How long a client has for the TLS handshake.
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
-/// How long a connection may be quiet before the kernel checks that its other end has power.
-const KEEPALIVE_SECONDS: u32 = 10;
-/// The pause after the listener fails, as it does when descriptors run out.
-const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 /// A status code, and the reason in plain text.
 type Refusal = (StatusCode, String);
 
-/// Serves the agent's port.
-pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
-    let tls = agent
-        .config
-        .pki()
-        .server(Credential::Node, ClientCertificate::Required)?;
-    let tls = TlsAcceptor::from(Arc::new(tls));
-    let address = agent.config.address;
-    let listener = quorumpi_api::address::listen((address, AGENT_PORT).into())
-        .to(format_args!("listen on {address}:{AGENT_PORT}"))?;
-    let routes = Router::new()
-        .route(
-            "/containerLogs/{namespace}/{pod}/{container}",
-            get(container_logs),
-        )
-        .with_state(agent.clone());
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(ended) = connections.join_next() => {
-                if let Err(error) = ended.map_err(io::Error::other).flatten() {
-                    tracing::debug!("a connection for logs failed: {error}");
-                }
-            }
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(talk(stream, tls.clone(), routes.clone()))),
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection for logs: {error}");
-                    sleep(ACCEPT_RETRY).await;
-                }
-            },
-        }
-    }
-}
-
-async fn talk(stream: TcpStream, tls: TlsAcceptor, mut routes: Router) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    setsockopt(&stream, sockopt::KeepAlive, &true)?;
-    setsockopt(&stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;
-    setsockopt(&stream, sockopt::TcpKeepInterval, &KEEPALIVE_SECONDS)?;
-    let stream = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await??;
-    let certificate = stream
-        .get_ref()
-        .1
-        .peer_certificates()
-        .and_then(|chain| chain.first());
-    if !certificate.is_some_and(pki::is_member_certificate) {
-        let why = "an agent answers only the API servers; use `kubectl logs`";
-        routes = Router::new().fallback((StatusCode::FORBIDDEN, why));
-    }
-    hyper::server::conn::http1::Builder::new()
-        .timer(TokioTimer::new())
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
-        .await
-        .map_err(io::Error::other)
-}
-
-async fn container_logs(
+pub async fn container_logs(
     State(agent): State<Arc<Agent>>,
     Path((namespace, pod, name)): Path<(String, String, String)>,
     Query(query): Query<HashMap<String, String>>,

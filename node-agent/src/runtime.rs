@@ -8,6 +8,7 @@
 //! Left out: resource limits, seccomp, terminals and standard input.
 
 mod calls;
+mod counters;
 mod host;
 mod process;
 mod rootfs;
@@ -27,6 +28,7 @@ use crate::{
     layout::{self, Layout, names_in, write_atomically},
     programs::Programs,
 };
+pub use counters::Counters;
 pub use host::Host;
 use process::{Identity, Process};
 pub use rootfs::unmount;
@@ -202,6 +204,12 @@ impl Runtime {
             code,
             age: age.unwrap_or_default(),
         })
+    }
+
+    /// What a running container has used.
+    pub fn counters(&self, id: &ContainerId) -> Option<Counters> {
+        let first = process::read_pid(&self.bundle(id).join("pid")).ok()?;
+        Counters::of_container(&spec::cgroup(id), first)
     }
 
     /// Kills whatever still runs of a pod, and unmounts its containers.

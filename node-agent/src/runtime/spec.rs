@@ -31,6 +31,11 @@ pub struct Launch {
     pub no_new_privileges: bool,
 }
 
+/// The path of a container's cgroup, if the host gives it one.
+pub fn cgroup(id: &ContainerId) -> String {
+    format!("{CGROUP_PARENT}/{id}")
+}
+
 /// The configuration that has runc do `launch` within a pod.
 pub fn build(
     id: &ContainerId,
@@ -85,7 +90,7 @@ pub fn build(
     let linux = spec.linux_mut().get_or_insert_default();
     linux.namespaces_mut().get_or_insert_default().push(network);
     if host.has_cgroups {
-        linux.set_cgroups_path(Some(format!("{CGROUP_PARENT}/{id}").into()));
+        linux.set_cgroups_path(Some(cgroup(id).into()));
     } else {
         linux.set_resources(None);
     }
