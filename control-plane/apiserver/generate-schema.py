@@ -25,7 +25,7 @@ KINDS = {
     "api/v1": "Binding ConfigMap DeleteOptions Endpoints Event Eviction LimitRange Namespace Node "
     "PersistentVolume PersistentVolumeClaim Pod ReplicationController ResourceQuota Scale Secret "
     "Service ServiceAccount TokenRequest",
-    "apis/apps/v1": "DaemonSet Deployment ReplicaSet StatefulSet",
+    "apis/apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
     "apis/authentication.k8s.io/v1": "SelfSubjectReview",
     "apis/authorization.k8s.io/v1": "SelfSubjectAccessReview SelfSubjectRulesReview",
     "apis/autoscaling/v1": "HorizontalPodAutoscaler",
@@ -44,6 +44,7 @@ SCALARS = {
     "IntOrString": "int-or-string",
     "MicroTime": "microtime",
     "Quantity": "quantity",
+    "RawExtension": "json",
     "Time": "time",
 }
 
@@ -63,6 +64,7 @@ PLAIN_NUMBERS = re.compile(
 )
 POINTER_STRINGS = re.compile(
     r"PersistentVolumeClaimSpec\.\w+ClassName|LeaseSpec\.holderIdentity|HostPathVolumeSource\.type"
+    r"|JobStatus\.failedIndexes"
 )
 
 HEADER = """\

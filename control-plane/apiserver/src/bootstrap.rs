@@ -1,9 +1,11 @@
-//! Creates what every cluster starts with: four namespaces, and the roles in `bootstrap.yaml`.
+//! Creates what every cluster starts with: the namespaces, roles and classes in `bootstrap.yaml`.
 //!
-//! Every member does this at every start. An object that exists is left as it is, so a restart
-//! writes nothing, and members that race do no harm.
+//! Every member does this at every start, and one does after a restore. An object that exists is
+//! left as it is, so a restart writes nothing, and members that race do no harm. But a built-in role
+//! is given any of its `laterRules` that it lacks, which is how one from an earlier release learns
+//! of new kinds.
 //!
-//! Left out: upstream also puts back rules that have been removed from a built-in role.
+//! Left out: upstream puts back every rule, even one that an administrator has taken away.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -13,7 +15,7 @@ use std::{
 use axum::body::Body;
 use futures::future::try_join_all;
 use http::Request;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::{debug, warn};
 
 use crate::{
@@ -22,10 +24,13 @@ use crate::{
     call::Call,
     error::{ApiError, Result},
     kinds::RESOURCES,
+    object::Object,
     route::{Query, Route, Verb},
     verbs,
 };
 
+/// Set to `false`, it keeps a built-in role as an administrator has made it.
+const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn run(server: &Arc<Server>) {
@@ -54,6 +59,11 @@ async fn attempt(server: &Arc<Server>) -> Result<()> {
 
 /// Creates an object unless it exists, by the same path as any user's.
 pub async fn ensure(server: &Arc<Server>, object: &Value) -> Result<()> {
+    let mut object = object.clone();
+    let later = object
+        .as_object_mut()
+        .and_then(|fields| fields.remove("laterRules"));
+    later.iter().for_each(|rules| add_rules(&mut object, rules));
     let resource = RESOURCES
         .into_iter()
         .find(|resource| object["kind"] == resource.kind);
@@ -67,9 +77,31 @@ pub async fn ensure(server: &Arc<Server>, object: &Value) -> Result<()> {
     let user = User::new("system:apiserver", [MASTERS_GROUP.into()]);
     let query = Query::new(Some("fieldValidation=Strict"));
     let (head, body) = Request::new(Body::from(object.to_string())).into_parts();
-    let call = Call::receive(server.clone(), user, route, query, head, body).await?;
+    let mut call = Call::receive(server.clone(), user, route, query, head, body).await?;
     match verbs::write::create(&call).await {
         Err(error) if error.reason != "AlreadyExists" => Err(error),
+        Err(_) if later.is_some() => {
+            call.route.name = object["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
+                .into();
+            let complete = |role: &Object| {
+                let mut role = role.to_value()?;
+                if role["metadata"]["annotations"][AUTOUPDATE] != "false" {
+                    later.iter().for_each(|rules| add_rules(&mut role, rules));
+                }
+                Object::from_value(role)
+            };
+            verbs::write::modify(&call, complete).await.map(drop)
+        }
         _ => Ok(()),
     }
+}
+
+fn add_rules(role: &mut Value, wanted: &Value) {
+    let mut rules = role["rules"].as_array().cloned().unwrap_or_default();
+    for rule in wanted.as_array().into_iter().flatten() {
+        rules.extend((!rules.contains(rule)).then(|| rule.clone()));
+    }
+    role["rules"] = json!(rules);
 }

@@ -5,6 +5,12 @@
 - {kind: Namespace, metadata: {name: kube-public}}
 - {kind: Namespace, metadata: {name: kube-system}}
 
+- {kind: PriorityClass, metadata: {name: system-cluster-critical}, value: 2000000000}
+- {kind: PriorityClass, metadata: {name: system-node-critical}, value: 2000001000}
+
+# A role from an earlier release is given the `laterRules` that it lacks. So put a new rule there,
+# and change none.
+
 # Roles for people. The last three are meant to be bound within a namespace.
 
 - kind: ClusterRole
@@ -30,6 +36,33 @@
         - replicasets/scale
         - replicasets/status
       verbs: *read
+  laterRules:
+    - &view-workloads
+      apiGroups: ["", apps, autoscaling, batch, policy]
+      resources:
+        - controllerrevisions
+        - cronjobs
+        - cronjobs/status
+        - daemonsets
+        - daemonsets/status
+        - horizontalpodautoscalers
+        - horizontalpodautoscalers/status
+        - jobs
+        - jobs/status
+        - limitranges
+        - poddisruptionbudgets
+        - poddisruptionbudgets/status
+        - pods/placement
+        - replicationcontrollers
+        - replicationcontrollers/scale
+        - replicationcontrollers/status
+        - resourcequotas
+        - resourcequotas/status
+        - statefulsets
+        - statefulsets/scale
+        - statefulsets/status
+      verbs: *read
+    - &view-metrics {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: *read}
 - kind: ClusterRole
   metadata: {name: edit}
   rules:
@@ -46,6 +79,24 @@
     - &edit-leases {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *all}
     - &tokens {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
     - &impersonation {apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}
+  laterRules:
+    - *view-workloads
+    - *view-metrics
+    # Not quotas or limit ranges, which are there to bind those who have this role.
+    - &edit-workloads
+      apiGroups: ["", apps, autoscaling, batch, policy]
+      resources:
+        - cronjobs
+        - daemonsets
+        - horizontalpodautoscalers
+        - jobs
+        - poddisruptionbudgets
+        - pods/eviction
+        - replicationcontrollers
+        - replicationcontrollers/scale
+        - statefulsets
+        - statefulsets/scale
+      verbs: *all
 - kind: ClusterRole
   metadata: {name: admin}
   rules:
@@ -57,6 +108,7 @@
     - *tokens
     - *impersonation
     - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: *all}
+  laterRules: [*view-workloads, *view-metrics, *edit-workloads]
 
 # Roles for everyone. The router opens these URLs by itself, since they must work before any role
 # can be read. The rules let `kubectl auth can-i` say so.
@@ -93,6 +145,9 @@
       resources: [leases, leases/claim]
       resourceNames: [kube-scheduler]
       verbs: [create, patch, update]
+  laterRules:
+    - {apiGroups: [""], resources: [pods], verbs: [delete]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
 - kind: ClusterRole
   metadata: {name: "system:kube-controller-manager"}
   rules:
@@ -106,6 +161,12 @@
       resources: [leases/claim]
       resourceNames: [kube-controller-manager]
       verbs: [create]
+  laterRules:
+    - {apiGroups: [apps, batch], resources: [controllerrevisions, jobs], verbs: [create]}
+- kind: ClusterRole
+  metadata: {name: "quorumpi:member"}
+  rules:
+    - {apiGroups: [""], resources: [pods/placement], verbs: [get]}
 # auth/node.rs narrows these writes to the agent's own node and its pods.
 - kind: ClusterRole
   metadata: {name: "system:node"}
@@ -145,3 +206,7 @@
   metadata: {name: "system:node"}
   roleRef: {kind: ClusterRole, name: "system:node"}
   subjects: [{kind: Group, name: "system:nodes"}]
+- kind: ClusterRoleBinding
+  metadata: {name: "quorumpi:member"}
+  roleRef: {kind: ClusterRole, name: "quorumpi:member"}
+  subjects: [{kind: Group, name: "quorumpi:members"}]

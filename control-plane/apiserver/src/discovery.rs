@@ -62,7 +62,8 @@ pub fn answer(path: &str) -> Result<Response> {
                     json!({"serverRelativeURL": format!("/openapi/v3/{path}")}),
                 )
             };
-            json!({"paths": one_of_each_group().map(|r| link(r.group_path())).collect::<Map<_, _>>()})
+            let described = RESOURCES.iter().filter(|r| !r.is_measured());
+            json!({"paths": described.map(|r| link(r.group_path())).collect::<Map<_, _>>()})
         }
         _ => {
             if let Some(resources) = path.strip_prefix("openapi/v3/").and_then(in_version) {
@@ -86,10 +87,15 @@ fn one_of_each_group() -> impl Iterator<Item = &'static Resource> {
 }
 
 fn group(member: &Resource) -> Value {
-    let version = json!({"groupVersion": member.api_version, "version": member.version});
+    let versions = RESOURCES.chunk_by(|a, b| a.api_version == b.api_version);
+    let versions = versions
+        .map(|version| version[0])
+        .filter(|r| r.group == member.group);
+    let versions = versions.map(|r| json!({"groupVersion": r.api_version, "version": r.version}));
+    let versions = Value::from_iter(versions);
     json!({
         "kind": "APIGroup", "apiVersion": "v1", "name": member.group,
-        "versions": [version], "preferredVersion": version,
+        "versions": versions, "preferredVersion": versions[0],
     })
 }
 

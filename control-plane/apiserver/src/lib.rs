@@ -7,12 +7,13 @@
 //! | accept a TLS connection | `serve` |
 //! | authenticate, find the route, authorize | `router`, `auth` |
 //! | decode the body, or apply the patch | `call`, `schema`, `patch` |
-//! | default, admit and validate | `kinds`, `validation` |
+//! | default, admit and validate | `kinds`, `admission`, `validation` |
 //! | store | `verbs`, `subresources` |
 //! | encode | `output` |
 //!
-//! The exceptions are `join`, where a board that has only a token gets its certificates, and
-//! `operations`, which are on the store itself: members, backups and recovery.
+//! The exceptions are `join`, where a board that has only a token gets its certificates;
+//! `operations`, which are on the store itself: members, backups and recovery; and `metrics`, which
+//! come from the agents.
 //!
 //! A server keeps no state that matters, so any member can answer any request. A write is
 //! optimistic: read, decide, and ask the store to make the change only if nothing that was read
@@ -21,6 +22,7 @@
 //! Left out: server-side apply, custom resources, admission webhooks, paged lists, and fairness
 //! between clients.
 
+mod admission;
 mod auth;
 mod bootstrap;
 mod call;
@@ -31,10 +33,12 @@ mod health;
 mod join;
 mod kinds;
 mod limits;
+mod metrics;
 mod object;
 mod operations;
 mod output;
 mod patch;
+mod relay;
 mod route;
 mod router;
 mod schema;
@@ -53,7 +57,7 @@ use std::{
 use axum::body::Body;
 use http::Request;
 use jiff::Timestamp;
-use quorumpi_api::{config::ClusterConfig, lease::Fence, pki};
+use quorumpi_api::{config::ClusterConfig, lease::Fence, pki, placement::Journal};
 use quorumpi_store::Store;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -87,6 +91,8 @@ struct Server {
     /// Held while a backup is in memory, since each is as large as the store.
     archiving: tokio::sync::Mutex<()>,
     shelf: parking_lot::Mutex<operations::schedule::Shelf>,
+    quota_turn: admission::quota::Turn,
+    placements: Journal,
 }
 
 impl ApiServer {
@@ -121,6 +127,8 @@ impl ApiServer {
             bootstrapped: AtomicBool::new(false),
             archiving: Default::default(),
             shelf: Default::default(),
+            quota_turn: Default::default(),
+            placements: Default::default(),
         })))
     }
 
@@ -129,8 +137,8 @@ impl ApiServer {
         serve::accept_all(self.0, listener).await;
     }
 
-    /// Creates whichever of the built-in namespaces, roles and bindings are missing, waiting for a
-    /// quorum as long as that takes.
+    /// Creates whichever of the built-in objects and rules are missing, waiting for a quorum
+    /// as long as that takes.
     pub async fn bootstrap(&self) {
         bootstrap::run(&self.0).await;
     }
@@ -138,6 +146,11 @@ impl ApiServer {
     /// Saves backups to `dir` as the cluster's schedule says, for ever.
     pub async fn keep_backups(&self, dir: std::path::PathBuf) {
         operations::schedule::run(&self.0, dir).await;
+    }
+
+    /// Where this board's scheduler should keep its reasons, for this server to show.
+    pub fn placements(&self) -> Journal {
+        self.0.placements.clone()
     }
 
     /// A client that calls this server in memory as `user`, with its writes under `fence`.

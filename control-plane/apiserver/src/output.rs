@@ -102,6 +102,7 @@ impl Encoder {
     pub fn entry(&self, entry: &Entry) -> Result<Vec<u8>> {
         if self.format == Format::Whole
             && entry.lease.is_none()
+            && self.resource.view.is_none()
             && let Some(json) = object::with_revision(&entry.value, entry.revision)
         {
             return Ok(json);
@@ -111,7 +112,7 @@ impl Encoder {
 
     pub fn object(&self, object: &Object) -> Result<Vec<u8>> {
         let value = match self.format {
-            Format::Whole => object.to_value()?,
+            Format::Whole => self.resource.show(object)?.to_value()?,
             Format::Metadata => metadata_only(object),
             Format::Table(carried) => {
                 let mut table =
@@ -183,7 +184,7 @@ impl Encoder {
         let carried = match carried {
             RowObject::None => Value::Null,
             RowObject::Metadata => metadata_only(object),
-            RowObject::Whole => object.to_value()?,
+            RowObject::Whole => self.resource.show(object)?.to_value()?,
         };
         Ok(json!({"cells": (self.resource.cells)(object, self.now)?, "object": carried}))
     }

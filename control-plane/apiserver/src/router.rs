@@ -29,7 +29,7 @@ use crate::{
     call::Call,
     cluster_view, discovery,
     error::{ApiError, Result},
-    health, join, operations,
+    health, join, metrics, operations,
     output::{self, Response},
     route::{Query, Route, Verb},
     subresources::Subresource,
@@ -119,6 +119,7 @@ async fn perform(call: &Call) -> Result<Response> {
         return subresource.perform(call).await;
     }
     match call.route.verb {
+        _ if call.route.resource.is_measured() => metrics::answer(call).await,
         Verb::Create if !call.route.resource.is_stored() => auth::review::answer(call),
         Verb::Create => verbs::write::create(call).await,
         Verb::Get => verbs::read::get(call).await,

@@ -5,8 +5,8 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use quorumpi_api::selector::{is_dns_subdomain, is_label_key, is_label_value};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use quorumpi_api::selector::{Selector, is_dns_subdomain, is_label_key, is_label_value};
 use serde::Serialize;
 use serde_json::json;
 
@@ -189,6 +189,12 @@ impl Problems {
         for (key, value) in labels.into_iter().flatten() {
             self.label_key(field, key);
             self.label_value(field, value);
+        }
+    }
+
+    pub fn selector(&mut self, field: impl Display, selector: Option<&LabelSelector>) {
+        if let Some(Err(error)) = selector.map(Selector::try_from) {
+            self.invalid(field, selector, error);
         }
     }
 

@@ -4,52 +4,85 @@
 //! validation and its table columns. Routing, storage, watching, patching, discovery and OpenAPI
 //! then follow from the entry and the schema table.
 
+mod autoscaler;
+mod budget;
 mod cell;
 mod config;
+mod cron_job;
+mod daemon_set;
 mod event;
+mod job;
 pub mod lease;
 pub mod namespace;
 pub mod node;
 pub mod pod;
+pub mod priority;
 mod rbac;
+mod replication_controller;
 mod resource;
+mod sharing;
+mod stateful_set;
+mod template;
 mod workload;
 
 use k8s_openapi::api::{
-    apps::v1::{Deployment, ReplicaSet},
+    apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
     authentication::v1::SelfSubjectReview,
     authorization::v1::{SelfSubjectAccessReview, SelfSubjectRulesReview},
     autoscaling,
+    batch::v1::{CronJob, Job},
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret, ServiceAccount},
+    core::v1::{
+        ConfigMap, Event, LimitRange, Namespace, Node, Pod, ReplicationController, ResourceQuota,
+        Secret, ServiceAccount,
+    },
+    policy::v1::PodDisruptionBudget,
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+    scheduling::v1::PriorityClass,
 };
+use quorumpi_api::usage;
 
 pub use self::resource::{Admission, Column, Kind, Resource, Selectable};
 use crate::{
-    subresources::Subresource::{Binding, Claim, Finalize, Log, Scale, Status, Token},
+    subresources::Subresource::{
+        Binding, Claim, Eviction, Finalize, Log, Placement, Scale, Status, Token,
+    },
     validation::NameRule,
 };
 
-/// Every resource, with those of one group together.
-pub static RESOURCES: [&Resource; 17] = [
+/// Every resource, with those of one group together, and its preferred version first.
+pub static RESOURCES: [&Resource; 31] = [
     &CONFIG_MAPS,
     &EVENTS,
+    &LIMIT_RANGES,
     &NAMESPACES,
     &NODES,
     &PODS,
+    &REPLICATION_CONTROLLERS,
+    &RESOURCE_QUOTAS,
     &SECRETS,
     &SERVICE_ACCOUNTS,
+    &CONTROLLER_REVISIONS,
+    &DAEMON_SETS,
     &DEPLOYMENTS,
     &REPLICA_SETS,
+    &STATEFUL_SETS,
     &IDENTITY_REVIEWS,
     &ACCESS_REVIEWS,
     &RULES_REVIEWS,
+    &AUTOSCALERS,
+    &AUTOSCALERS_V1,
+    &CRON_JOBS,
+    &JOBS,
     &LEASES,
+    &BUDGETS,
     &CLUSTER_ROLE_BINDINGS,
     &CLUSTER_ROLES,
     &ROLE_BINDINGS,
     &ROLES,
+    &PRIORITY_CLASSES,
+    &NODE_METRICS,
+    &POD_METRICS,
 ];
 
 pub static CONFIG_MAPS: Resource = Resource {
@@ -60,6 +93,10 @@ pub static EVENTS: Resource = Resource {
     short_names: &["ev"],
     name_rule: NameRule::PathSegment,
     ..Resource::of::<Event>()
+};
+pub static LIMIT_RANGES: Resource = Resource {
+    short_names: &["limits"],
+    ..Resource::of::<LimitRange>()
 };
 pub static NAMESPACES: Resource = Resource {
     namespaced: false,
@@ -78,8 +115,19 @@ pub static PODS: Resource = Resource {
     short_names: &["po"],
     categories: &["all"],
     has_generation: true,
-    subresources: &[Binding, Log, Status],
+    subresources: &[Binding, Eviction, Log, Placement, Status],
     ..Resource::of::<Pod>()
+};
+pub static REPLICATION_CONTROLLERS: Resource = Resource {
+    short_names: &["rc"],
+    orphans_by_default: true,
+    subresources: &[Scale, Status],
+    ..Resource::workload::<ReplicationController>()
+};
+pub static RESOURCE_QUOTAS: Resource = Resource {
+    short_names: &["quota"],
+    subresources: &[Status],
+    ..Resource::of::<ResourceQuota>()
 };
 pub static SECRETS: Resource = Resource::of::<Secret>();
 pub static SERVICE_ACCOUNTS: Resource = Resource {
@@ -88,19 +136,26 @@ pub static SERVICE_ACCOUNTS: Resource = Resource {
     ..Resource::of::<ServiceAccount>()
 };
 
+pub static CONTROLLER_REVISIONS: Resource = Resource::of::<ControllerRevision>();
+pub static DAEMON_SETS: Resource = Resource {
+    short_names: &["ds"],
+    ..Resource::workload::<DaemonSet>()
+};
 pub static DEPLOYMENTS: Resource = Resource {
     short_names: &["deploy"],
-    categories: &["all"],
-    has_generation: true,
     subresources: &[Scale, Status],
-    ..Resource::of::<Deployment>()
+    ..Resource::workload::<Deployment>()
 };
 pub static REPLICA_SETS: Resource = Resource {
     short_names: &["rs"],
-    categories: &["all"],
-    has_generation: true,
     subresources: &[Scale, Status],
-    ..Resource::of::<ReplicaSet>()
+    ..Resource::workload::<ReplicaSet>()
+};
+pub static STATEFUL_SETS: Resource = Resource {
+    short_names: &["sts"],
+    name_rule: NameRule::Label,
+    subresources: &[Scale, Status],
+    ..Resource::workload::<StatefulSet>()
 };
 /// What their `scale` subresource shows. It has no routes of its own.
 pub static SCALES: Resource = Resource::of::<autoscaling::v1::Scale>();
@@ -108,6 +163,54 @@ pub static SCALES: Resource = Resource::of::<autoscaling::v1::Scale>();
 pub static IDENTITY_REVIEWS: Resource = Resource::question::<SelfSubjectReview>();
 pub static ACCESS_REVIEWS: Resource = Resource::question::<SelfSubjectAccessReview>();
 pub static RULES_REVIEWS: Resource = Resource::question::<SelfSubjectRulesReview>();
+
+pub static AUTOSCALERS: Resource = Resource {
+    short_names: &["hpa"],
+    has_generation: false,
+    ..Resource::workload::<autoscaling::v2::HorizontalPodAutoscaler>()
+};
+pub static AUTOSCALERS_V1: Resource = Resource {
+    api_version: "autoscaling/v1",
+    version: "v1",
+    view: Some(autoscaler::v1::VIEW),
+    ..AUTOSCALERS
+};
+
+pub static CRON_JOBS: Resource = Resource {
+    short_names: &["cj"],
+    ..Resource::workload::<CronJob>()
+};
+pub static JOBS: Resource = Resource {
+    orphans_by_default: true,
+    ..Resource::workload::<Job>()
+};
+
+pub static BUDGETS: Resource = Resource {
+    short_names: &["pdb"],
+    has_generation: true,
+    subresources: &[Status],
+    ..Resource::of::<PodDisruptionBudget>()
+};
+pub static PRIORITY_CLASSES: Resource = Resource {
+    namespaced: false,
+    short_names: &["pc"],
+    has_generation: true,
+    ..Resource::of::<PriorityClass>()
+};
+
+pub static NODE_METRICS: Resource = Resource {
+    api_version: usage::API_VERSION,
+    group: usage::GROUP,
+    version: "v1beta1",
+    kind: "NodeMetrics",
+    ..Resource::question::<Node>()
+};
+pub static POD_METRICS: Resource = Resource {
+    kind: "PodMetrics",
+    plural: "pods",
+    namespaced: true,
+    ..NODE_METRICS
+};
 
 pub static LEASES: Resource = Resource {
     subresources: &[Claim],
@@ -142,7 +245,7 @@ mod tests {
 
     #[test]
     fn every_kind_has_a_schema_and_a_cell_for_each_column() {
-        for resource in RESOURCES {
+        for resource in RESOURCES.iter().filter(|r| !r.is_measured()) {
             assert_eq!(resource.message().kind(), resource.kind);
             let cells = (resource.cells)(&Object::default(), Timestamp::UNIX_EPOCH).unwrap();
             assert_eq!(cells.len(), resource.columns.len(), "{resource}");

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use quorumpi_api::taint;
 
 use super::{
     Admission,
@@ -30,8 +31,19 @@ impl Kind for Node {
     ];
     const SELECTABLE: &[Selectable] = &[Selectable::flag("spec.unschedulable")];
 
-    fn complete(&mut self, _: Option<&Self>, _: &Admission) {
+    fn complete(&mut self, old: Option<&Self>, _: &Admission) {
+        let unproven = old.is_none() && readiness(self) != Some(true);
         let spec = self.spec.get_or_insert_default();
+        // Otherwise a pod could be sent to the node before the node controller has seen it.
+        let closed = Taint {
+            key: taint::NOT_READY.into(),
+            effect: "NoSchedule".into(),
+            ..Taint::default()
+        };
+        let same = |taint: &Taint| taint.key == closed.key && taint.effect == closed.effect;
+        if unproven && !spec.taints.iter().flatten().any(same) {
+            spec.taints.get_or_insert_default().push(closed);
+        }
         // The singular field is the older, and wins where the two disagree.
         let first = spec.pod_cidrs.iter().flatten().next().cloned();
         match &spec.pod_cidr {

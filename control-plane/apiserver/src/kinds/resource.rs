@@ -3,7 +3,7 @@
 //! The verbs know a [`Resource`], and handle objects as JSON. Each kind's module implements
 //! [`Kind`] on its own Rust type. [`Resource::of`] joins the two.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use jiff::Timestamp;
 use quorumpi_api::timing::Timing;
@@ -74,6 +74,8 @@ pub struct Admission {
     /// The route by which it came, if not the object's own.
     pub subresource: Option<Subresource>,
     pub timing: Timing,
+    /// Whether a pod's wishes about its node were admitted earlier, perhaps under laxer rules.
+    pub is_placement_settled: bool,
     pub problems: Problems,
     pub warnings: Vec<String>,
 }
@@ -83,6 +85,7 @@ impl Admission {
         Self {
             subresource,
             timing,
+            is_placement_settled: false,
             problems: Problems::default(),
             warnings: Vec::new(),
         }
@@ -94,6 +97,14 @@ impl Admission {
             "{field}: quorumpi stores this field, but does not act on it"
         ));
     }
+}
+
+/// How one version of a kind is made from the version that is stored, and back.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub show: fn(&Object) -> Result<Object>,
+    /// It is also given the stored object that is being replaced, if there is one.
+    pub store: fn(&Object, Option<&Object>) -> Result<Object>,
 }
 
 /// A kind's entry in the table of resources.
@@ -109,6 +120,11 @@ pub struct Resource {
     pub name_rule: NameRule,
     /// Whether `metadata.generation` counts the changes to its spec.
     pub has_generation: bool,
+    /// Whether a deletion that does not say otherwise leaves its dependents behind. The oldest
+    /// kinds do, since their clients once relied on it.
+    pub orphans_by_default: bool,
+    /// Set if another version is the one that is stored.
+    pub view: Option<View>,
     pub subresources: &'static [Subresource],
     pub columns: &'static [Column],
     pub selectable: &'static [Selectable],
@@ -132,6 +148,8 @@ impl Resource {
             categories: &[],
             name_rule: NameRule::Subdomain,
             has_generation: false,
+            orphans_by_default: false,
+            view: None,
             subresources: &[],
             columns: &[],
             selectable: &[],
@@ -160,6 +178,37 @@ impl Resource {
         }
     }
 
+    /// A resource that `kubectl get all` lists, with a spec and a status.
+    pub(super) const fn workload<K: Kind>() -> Self {
+        Self {
+            categories: &["all"],
+            has_generation: true,
+            subresources: &[Subresource::Status],
+            ..Self::of::<K>()
+        }
+    }
+
+    /// Whether its objects are readings, which are neither sent nor stored, and have no schema.
+    pub fn is_measured(&self) -> bool {
+        self.group == quorumpi_api::usage::GROUP
+    }
+
+    /// A stored object, in this resource's version.
+    pub fn show<'a>(&self, stored: &'a Object) -> Result<Cow<'a, Object>> {
+        Ok(match self.view {
+            Some(view) => Cow::Owned((view.show)(stored)?),
+            None => Cow::Borrowed(stored),
+        })
+    }
+
+    /// An object in this resource's version, as it is to be stored in place of `old`.
+    pub fn store(&self, shown: Object, old: Option<&Object>) -> Result<Object> {
+        match self.view {
+            Some(view) => (view.store)(&shown, old),
+            None => Ok(shown),
+        }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         (self.group, self.plural) == (other.group, other.plural)
     }
@@ -175,7 +224,9 @@ impl Resource {
 
     pub fn verbs(&self) -> &'static [Verb] {
         use Verb::*;
-        if !self.is_stored() {
+        if self.is_measured() {
+            &[Get, List]
+        } else if !self.is_stored() {
             &[Create]
         } else if self.is(&super::NAMESPACES) {
             &[Create, Delete, Get, List, Patch, Update, Watch]

@@ -1,21 +1,18 @@
-//! Deployments and ReplicaSets: a pod template, a number of replicas, and a selector that must
-//! match the template's labels, or the controller would never find the pods that it made.
+//! Deployments and ReplicaSets: a pod template, and a number of replicas.
 
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentStrategy, ReplicaSet},
         autoscaling::v1::Scale,
-        core::v1::PodTemplateSpec,
     },
-    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    apimachinery::pkg::util::intstr::IntOrString,
 };
-use quorumpi_api::selector::Selector;
 
 use super::{
     Admission,
     Column::{self, Plain, Wide},
-    Kind, Selectable, cell, pod,
+    Kind, Selectable, cell, template,
 };
 use crate::{subresources::Subresource, validation::Problems};
 
@@ -43,7 +40,7 @@ impl Kind for Deployment {
                 bound.get_or_insert_with(|| IntOrString::String("25%".into()));
             }
         }
-        pod::defaults::complete_spec(spec.template.spec.get_or_insert_default());
+        template::complete(&mut spec.template);
         let Some(old) = old else { return };
         if admission.subresource == Some(Subresource::Status) {
             self.metadata.labels.clone_from(&old.metadata.labels);
@@ -58,7 +55,7 @@ impl Kind for Deployment {
             return;
         };
         if old.is_none_or(|old| old.template != spec.template || old.selector != spec.selector) {
-            check_template(&spec.template, &spec.selector, admission);
+            template::check_replicas(&spec.template, &spec.selector, admission);
         }
         let problems = &mut admission.problems;
         problems.not_negative("spec.replicas", spec.replicas);
@@ -102,7 +99,7 @@ impl Kind for Deployment {
             cell::count(status.available_replicas),
             cell::age(&self.metadata, now),
         ];
-        cells.extend(template_cells(spec.template, &spec.selector));
+        cells.extend(template::cells(spec.template, Some(&spec.selector)));
         cells
     }
 }
@@ -123,12 +120,7 @@ impl Kind for ReplicaSet {
     fn complete(&mut self, _: Option<&Self>, _: &Admission) {
         let spec = self.spec.get_or_insert_default();
         spec.replicas.get_or_insert(1);
-        pod::defaults::complete_spec(
-            spec.template
-                .get_or_insert_default()
-                .spec
-                .get_or_insert_default(),
-        );
+        template::complete(spec.template.get_or_insert_default());
     }
 
     fn validate(&self, old: Option<&Self>, admission: &mut Admission) {
@@ -138,7 +130,7 @@ impl Kind for ReplicaSet {
         if let Some(template) = &spec.template
             && old.is_none_or(|old| old.template != spec.template || old.selector != spec.selector)
         {
-            check_template(template, &spec.selector, admission);
+            template::check_replicas(template, &spec.selector, admission);
         }
         let problems = &mut admission.problems;
         problems.not_negative("spec.replicas", spec.replicas);
@@ -165,9 +157,9 @@ impl Kind for ReplicaSet {
             cell::count(status.ready_replicas),
             cell::age(&self.metadata, now),
         ];
-        cells.extend(template_cells(
+        cells.extend(template::cells(
             spec.template.unwrap_or_default(),
-            &spec.selector,
+            Some(&spec.selector),
         ));
         cells
     }
@@ -194,37 +186,6 @@ impl Kind for Scale {
     }
 }
 
-fn check_template(template: &PodTemplateSpec, selector: &LabelSelector, admission: &mut Admission) {
-    let (metadata, problems) = (
-        template.metadata.clone().unwrap_or_default(),
-        &mut admission.problems,
-    );
-    problems.labels_and_annotations("spec.template.metadata", &metadata);
-    let labels = metadata.labels.clone().unwrap_or_default();
-    match Selector::try_from(selector) {
-        Err(error) => problems.invalid("spec.selector", selector, error),
-        Ok(selector) if selector.is_empty() => problems.required("spec.selector", ""),
-        Ok(selector) if selector.matches(&labels) => {}
-        Ok(_) => {
-            let rule = "`selector` does not match template `labels`";
-            problems.invalid("spec.template.metadata.labels", labels, rule);
-        }
-    }
-    let Some(spec) = &template.spec else { return };
-    if matches!(spec.restart_policy.as_deref(), Some("OnFailure" | "Never")) {
-        problems.one_of(
-            "spec.template.spec.restartPolicy",
-            spec.restart_policy.as_deref(),
-            &["Always"],
-        );
-    }
-    if spec.active_deadline_seconds.is_some() {
-        let why = "a replica would only be replaced when its deadline passed";
-        problems.forbidden("spec.template.spec.activeDeadlineSeconds", why);
-    }
-    pod::check(&metadata, spec, "spec.template.", admission);
-}
-
 fn check_strategy(strategy: &DeploymentStrategy, problems: &mut Problems) {
     problems.one_of(
         "spec.strategy.type",
@@ -241,34 +202,21 @@ fn check_strategy(strategy: &DeploymentStrategy, problems: &mut Problems) {
             "may not be specified when strategy `type` is 'Recreate'",
         );
     }
-    let mut read = |name: &str, bound: &Option<IntOrString>| {
-        let size = match bound.as_ref()? {
-            IntOrString::Int(count) => u32::try_from(*count).ok(),
-            IntOrString::String(text) => text.strip_suffix('%').and_then(|n| n.parse().ok()),
-        };
-        if size.is_none() {
-            let rule = "must be a number of pods or a percentage, such as 1 or '25%'";
-            problems.invalid(format!("{path}.{name}"), bound, rule);
-        }
-        size
-    };
-    let (surge, unavailable) = (
-        read("maxSurge", &rolling.max_surge),
-        read("maxUnavailable", &rolling.max_unavailable),
+    let (field, value) = (
+        format!("{path}.maxUnavailable"),
+        rolling.max_unavailable.as_ref(),
     );
-    let (field, value) = (format!("{path}.maxUnavailable"), &rolling.max_unavailable);
-    if (surge, unavailable) == (Some(0), Some(0)) {
+    let surge = template::check_portion(
+        &format!("{path}.maxSurge"),
+        rolling.max_surge.as_ref(),
+        false,
+        problems,
+    );
+    if (
+        surge,
+        template::check_portion(&field, value, true, problems),
+    ) == (Some(0), Some(0))
+    {
         problems.invalid(field, value, "may not be 0 when `maxSurge` is 0");
-    } else if matches!(value, Some(IntOrString::String(_))) && unavailable > Some(100) {
-        problems.invalid(field, value, "must not be greater than 100%");
     }
-}
-
-fn template_cells(template: PodTemplateSpec, selector: &LabelSelector) -> [String; 3] {
-    let containers = template.spec.unwrap_or_default().containers.into_iter();
-    let (names, images): (Vec<_>, Vec<_>) = containers
-        .map(|c| (c.name, c.image.unwrap_or_default()))
-        .unzip();
-    let selector = Selector::try_from(selector).map_or("<invalid>".into(), |s| s.to_string());
-    [names.join(","), images.join(","), selector]
 }

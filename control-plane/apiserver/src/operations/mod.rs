@@ -129,7 +129,13 @@ async fn restore(server: &Arc<Server>, user: &User, body: Body) -> Result<Respon
         user = user.name,
         "restoring a backup"
     );
-    let store = server.store.clone();
-    let revision = to_the_end(async move { store.restore(backup).await }).await?;
+    let server = server.clone();
+    let revision = to_the_end(async move {
+        let revision = server.store.restore(backup).await?;
+        // The backup's roles may be an earlier release's.
+        tokio::spawn(async move { crate::bootstrap::run(&server).await });
+        Ok(revision)
+    })
+    .await?;
     output::ok(&Restored { revision })
 }

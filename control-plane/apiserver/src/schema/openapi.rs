@@ -14,7 +14,7 @@ use crate::{kinds::Resource, patch::PatchType};
 /// The document for resources that share a group and version.
 pub fn document(resources: &[&Resource]) -> Value {
     let (mut paths, mut schemas) = (Map::new(), Map::new());
-    for resource in resources {
+    for resource in resources.iter().filter(|r| !r.is_measured()) {
         add_paths(resource, &mut paths);
         add_schemas(resource.message(), &mut schemas);
     }

@@ -1,36 +1,23 @@
 //! `pods/log`: a container's output, relayed from its node's agent.
 //!
-//! Logs never enter the store. The API server asks the agent over mutual TLS, and passes the answer
-//! on as it comes. The agent's certificate must name the address in its Node's status, so a node
-//! cannot point the API server at anything outside the cluster.
+//! Logs never enter the store. The API server asks the agent, and passes the answer on as it comes.
 
-use std::{
-    error::Error,
-    fmt::Display,
-    net::{IpAddr, SocketAddr},
-    str::FromStr,
-};
+use std::{fmt::Display, str::FromStr};
 
 use axum::body::{Body, to_bytes};
-use http::{Request, StatusCode, header::HOST};
-use hyper::{body::Incoming, client::conn::http1};
-use hyper_util::rt::TokioIo;
+use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
-use rustls::pki_types::ServerName;
-use tokio::{net::TcpStream, time::timeout};
-use tracing::debug;
+use tokio::time::timeout;
 
 use crate::{
-    Server,
     call::Call,
     error::{ApiError, Result},
-    kinds::{NODES, node},
-    limits::{AGENT_CONNECT_TIMEOUT, AGENT_REPLY_TIMEOUT},
+    limits::AGENT_REPLY_TIMEOUT,
     object::typed,
     output::{self, Response},
+    relay::{agent_address, ask},
     route::Query,
-    serve,
 };
 
 /// The most of an agent's refusal that is read.
@@ -124,44 +111,4 @@ fn options(query: &Query) -> Result<String> {
         options.extend_pairs(value.map(|value| (name, value)));
     }
     Ok(options.finish())
-}
-
-fn agent_address(server: &Server, name: &str) -> Result<SocketAddr> {
-    let entry = server.store.local().get(&NODES.key("", name));
-    let node = typed(&*entry.ok_or_else(|| ApiError::not_found(&NODES, name))?)?;
-    match node::address(&node, "InternalIP").map(str::parse::<IpAddr>) {
-        Some(Ok(address)) => Ok((address, server.settings.agent_port).into()),
-        _ => Err(ApiError::unavailable(format!(
-            "node {name} has not reported its InternalIP address"
-        ))),
-    }
-}
-
-async fn ask(
-    server: &Server,
-    agent: SocketAddr,
-    path: &str,
-) -> Result<http::Response<Incoming>, Box<dyn Error + Send + Sync>> {
-    let stream = timeout(AGENT_CONNECT_TIMEOUT, TcpStream::connect(agent)).await;
-    let stream = stream.map_err(|_| format!("no answer in {AGENT_CONNECT_TIMEOUT:?}"))??;
-    serve::tune(&stream)?;
-    let exchange = async {
-        let stream = server
-            .agent_connector
-            .connect(ServerName::from(agent.ip()), stream)
-            .await?;
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        // The task ends when the reply's body is finished or dropped.
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                debug!(%agent, %error, "a log stream ended early");
-            }
-        });
-        let request = Request::get(path)
-            .header(HOST, agent.to_string())
-            .body(Body::empty())?;
-        Ok(sender.send_request(request).await?)
-    };
-    let reply = timeout(AGENT_REPLY_TIMEOUT, exchange).await;
-    reply.map_err(|_| format!("its agent did not answer in {AGENT_REPLY_TIMEOUT:?}"))?
 }

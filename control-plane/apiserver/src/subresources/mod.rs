@@ -5,7 +5,9 @@
 
 mod binding;
 mod claim;
+mod eviction;
 mod log;
+mod placement;
 mod scale;
 mod token;
 
@@ -21,8 +23,10 @@ use crate::{
 pub enum Subresource {
     Binding,
     Claim,
+    Eviction,
     Finalize,
     Log,
+    Placement,
     Scale,
     Status,
     Token,
@@ -33,8 +37,10 @@ impl Subresource {
         match self {
             Self::Binding => "binding",
             Self::Claim => quorumpi_api::lease::CLAIM_SUBRESOURCE,
+            Self::Eviction => "eviction",
             Self::Finalize => "finalize",
             Self::Log => "log",
+            Self::Placement => quorumpi_api::placement::SUBRESOURCE,
             Self::Scale => "scale",
             Self::Status => "status",
             Self::Token => "token",
@@ -43,9 +49,9 @@ impl Subresource {
 
     pub fn verbs(self) -> &'static [Verb] {
         match self {
-            Self::Binding | Self::Claim | Self::Token => &[Verb::Create],
+            Self::Binding | Self::Claim | Self::Eviction | Self::Token => &[Verb::Create],
             Self::Finalize => &[Verb::Update],
-            Self::Log => &[Verb::Get],
+            Self::Log | Self::Placement => &[Verb::Get],
             Self::Scale | Self::Status => &[Verb::Get, Verb::Patch, Verb::Update],
         }
     }
@@ -54,9 +60,10 @@ impl Subresource {
     pub fn own_kind(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Binding => Some(("", "Binding")),
+            Self::Eviction => Some(("policy", "Eviction")),
             Self::Scale => Some(("autoscaling", "Scale")),
             Self::Token => Some(("authentication.k8s.io", "TokenRequest")),
-            Self::Claim | Self::Finalize | Self::Log | Self::Status => None,
+            Self::Claim | Self::Finalize | Self::Log | Self::Placement | Self::Status => None,
         }
     }
 
@@ -64,7 +71,9 @@ impl Subresource {
         match self {
             Self::Binding => binding::bind(call).await,
             Self::Claim => claim::claim(call).await,
+            Self::Eviction => eviction::evict(call).await,
             Self::Log => log::stream(call).await,
+            Self::Placement => placement::explain(call).await,
             Self::Scale => scale::scale(call).await,
             Self::Status if call.route.verb == Verb::Get => read::get(call).await,
             Self::Status | Self::Finalize => write::update(call).await,

@@ -43,7 +43,11 @@ fn resize(call: &Call, old: &Object) -> Result<Object> {
 }
 
 fn scale_of(workload: &Object) -> Result<Object> {
-    let selector = serde_json::from_value(workload.spec("selector").clone())?;
+    let selector = match workload.rest.get("kind") == Some(&json!("ReplicationController")) {
+        true => json!({"matchLabels": workload.spec("selector")}),
+        false => workload.spec("selector").clone(),
+    };
+    let selector = serde_json::from_value(selector)?;
     let selector = Selector::try_from(&selector).map_err(ApiError::internal)?;
     let running = workload
         .rest

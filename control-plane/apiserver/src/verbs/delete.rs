@@ -16,7 +16,7 @@ use crate::{
     auth,
     call::{Call, Commit, is_dry_run},
     error::{ApiError, Result},
-    kinds::{NAMESPACES, PODS, namespace, pod},
+    kinds::{NAMESPACES, PODS, PRIORITY_CLASSES, namespace, pod, priority::BUILT_IN},
     limits::{MAX_PERIOD_SECONDS, MAX_WRITE_ATTEMPTS},
     object::Object,
     output::{self, Encoder, Response},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// An object after a request to delete it.
-struct Outcome {
+pub struct Outcome {
     entry: Entry,
     gone: bool,
 }
@@ -78,6 +78,11 @@ fn options(call: &Call) -> Result<DeleteOptions> {
         }
         options = serde_json::from_value(body)?;
     }
+    check_options(&options)?;
+    Ok(options)
+}
+
+pub fn check_options(options: &DeleteOptions) -> Result<()> {
     for option in options.dry_run.iter().flatten() {
         is_dry_run(Some(option))?;
     }
@@ -94,8 +99,7 @@ fn options(call: &Call) -> Result<DeleteOptions> {
             "cannot be set together with orphanDependents",
         );
     }
-    problems.into_result("meta.k8s.io", "DeleteOptions", "")?;
-    Ok(options)
+    problems.into_result("meta.k8s.io", "DeleteOptions", "")
 }
 
 /// Deletes the object at `key`, or marks it. There is no outcome if there is no such object.
@@ -104,49 +108,66 @@ async fn delete_key(call: &Call, key: &str, options: &DeleteOptions) -> Result<O
         let Some(entry) = call.server.store.local().get(key) else {
             return Ok(None);
         };
-        let mut object = Object::from_entry(&entry)?;
+        let object = Object::from_entry(&entry)?;
         check_preconditions(call, options, &object)?;
-        auth::node::check_write(call, None, Some(&object))?;
-        if call.route.resource.is(&NAMESPACES) {
-            namespace::begin_termination(&mut object)?;
+        if let Some(outcome) = attempt(call, &entry, object, options).await? {
+            return Ok(Some(outcome));
         }
-        let grace = match call.route.resource.is(&PODS) {
-            true => pod::grace_period(&object.to_typed()?, options.grace_period_seconds),
-            false => 0,
-        };
-        // A pod that is already leaving is hurried only by a request that names a period.
-        if object.metadata.deletion_timestamp.is_none() || options.grace_period_seconds.is_some() {
-            mark(
-                &mut object,
-                grace.min(MAX_PERIOD_SECONDS),
-                call.server.now(),
-            );
-        }
-        set_propagation_finalizer(&mut object, options);
-
-        let gone = is_due(&object);
-        let mut next = Entry {
-            value: object.to_stored()?,
-            ..Entry::clone(&entry)
-        };
-        let change = if gone {
-            Change::Delete
-        } else {
-            Change::Put(next.value.clone())
-        };
-        if options.dry_run.is_none() && (gone || next.value != entry.value) {
-            match call
-                .commit(Write::new(key, change, Some(entry.revision)))
-                .await?
-            {
-                Commit::Done(revision) => next.revision = revision,
-                Commit::Rehearsed => {}
-                Commit::Overtaken => continue,
-            }
-        }
-        return Ok(Some(Outcome { entry: next, gone }));
     }
     Err(call.too_contended())
+}
+
+/// Deletes or marks `object`, which was read from `entry`. There is no outcome if that has changed.
+pub async fn attempt(
+    call: &Call,
+    entry: &Entry,
+    mut object: Object,
+    options: &DeleteOptions,
+) -> Result<Option<Outcome>> {
+    auth::node::check_write(call, None, Some(&object))?;
+    if call.route.resource.is(&NAMESPACES) {
+        namespace::begin_termination(&mut object)?;
+    } else if call.route.resource.is(&PRIORITY_CLASSES)
+        && BUILT_IN.iter().any(|(name, _)| *name == object.name())
+    {
+        let why = "this is a system priority class and cannot be deleted";
+        return Err(ApiError::forbidden(&PRIORITY_CLASSES, object.name(), why));
+    }
+    set_propagation_finalizer(call, &mut object, options);
+    let grace = match call.route.resource.is(&PODS) {
+        true => pod::grace_period(&object.to_typed()?, options.grace_period_seconds),
+        false => 0,
+    };
+    // A pod that is already leaving is hurried only by a request that names a period.
+    if object.metadata.deletion_timestamp.is_none() || options.grace_period_seconds.is_some() {
+        mark(
+            &mut object,
+            grace.min(MAX_PERIOD_SECONDS),
+            call.server.now(),
+        );
+    }
+
+    let gone = is_due(&object);
+    let mut next = Entry {
+        value: object.to_stored()?,
+        ..Entry::clone(entry)
+    };
+    let change = if gone {
+        Change::Delete
+    } else {
+        Change::Put(next.value.clone())
+    };
+    if options.dry_run.is_none() && (gone || next.value != entry.value) {
+        match call
+            .commit(Write::new(&entry.key, change, Some(entry.revision)))
+            .await?
+        {
+            Commit::Done(revision) => next.revision = revision,
+            Commit::Rehearsed => {}
+            Commit::Overtaken => return Ok(None),
+        }
+    }
+    Ok(Some(Outcome { entry: next, gone }))
 }
 
 /// Refuses a write that is meant for an earlier object of the same name.
@@ -160,7 +181,7 @@ pub fn check_uid(call: &Call, expected: Option<&str>, object: &Object) -> Result
     }
 }
 
-fn check_preconditions(call: &Call, options: &DeleteOptions, object: &Object) -> Result<()> {
+pub fn check_preconditions(call: &Call, options: &DeleteOptions, object: &Object) -> Result<()> {
     let Some(expected) = &options.preconditions else {
         return Ok(());
     };
@@ -200,11 +221,20 @@ fn mark(object: &mut Object, grace: i64, now: Timestamp) {
 }
 
 /// Leaves the garbage collector a note of what should become of the object's dependents.
-fn set_propagation_finalizer(object: &mut Object, options: &DeleteOptions) {
+fn set_propagation_finalizer(call: &Call, object: &mut Object, options: &DeleteOptions) {
+    let undecided = object.metadata.deletion_timestamp.is_none()
+        && !object
+            .finalizers()
+            .iter()
+            .any(|name| name == FOREGROUND_FINALIZER);
     let wanted = match (
         options.propagation_policy.as_deref(),
         options.orphan_dependents,
     ) {
+        (None, None) if undecided && call.route.resource.orphans_by_default => {
+            call.warn("its pods stay; to remove them too, set propagationPolicy=Background".into());
+            Some(ORPHAN_FINALIZER)
+        }
         (None, None) => return,
         (Some("Orphan"), _) | (_, Some(true)) => Some(ORPHAN_FINALIZER),
         (Some("Foreground"), _) => Some(FOREGROUND_FINALIZER),

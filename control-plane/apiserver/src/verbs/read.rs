@@ -31,7 +31,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(call: &Call) -> Result<Self> {
-        let resource = call.route.resource;
+        Self::over(call.route.resource, call)
+    }
+
+    /// The same, among the objects of a resource other than the request's own.
+    pub fn over(resource: &'static Resource, call: &Call) -> Result<Self> {
         let fields: FieldSelector = call.query.parsed("fieldSelector")?.unwrap_or_default();
         if let Some(field) = fields
             .fields()

@@ -13,10 +13,11 @@ use serde_json::json;
 
 use super::delete;
 use crate::{
+    admission::{self, quota},
     auth,
     call::{Call, Commit},
     error::{ApiError, Result},
-    kinds::{Admission, NODES, PODS, lease, namespace, pod},
+    kinds::{Admission, NODES, lease, namespace},
     limits::MAX_WRITE_ATTEMPTS,
     object::Object,
     output::{self, Encoder, Response},
@@ -29,7 +30,7 @@ const SUFFIX_LENGTH: usize = 5;
 
 pub async fn create(call: &Call) -> Result<Response> {
     let resource = call.route.resource;
-    let given = call.decode(resource.message())?;
+    let given = resource.store(call.decode(resource.message())?, None)?;
     if given.metadata.resource_version.is_some() {
         return Err(ApiError::bad_request(
             "resourceVersion should not be set on objects to be created",
@@ -38,9 +39,6 @@ pub async fn create(call: &Call) -> Result<Response> {
     for _ in 0..MAX_WRITE_ATTEMPTS {
         let guards = namespace::guard_creation(call, given.name())?;
         let mut object = prepare_creation(call, given.clone())?;
-        if resource.is(&PODS) {
-            pod::check_account(call, &object)?;
-        }
         let key = resource.key(&call.route.namespace, object.name());
         if call.server.store.local().get(&key).is_some() {
             if given.metadata.name.is_none() {
@@ -49,7 +47,7 @@ pub async fn create(call: &Call) -> Result<Response> {
             return Err(ApiError::already_exists(resource, object.name()));
         }
         let write = Write::new(key, Change::Put(object.to_stored()?), None);
-        match call.commit(Write { guards, ..write }).await? {
+        match quota::commit(call, &object, Write { guards, ..write }).await? {
             Commit::Done(revision) => object.metadata.resource_version = Some(revision.to_string()),
             Commit::Rehearsed => {}
             Commit::Overtaken => continue,
@@ -87,7 +85,7 @@ pub fn prepare_creation(call: &Call, mut object: Object) -> Result<Object> {
     if resource.has_status() && !resource.is(&NODES) {
         object.rest.insert("status".into(), json!({}));
     }
-    admit(call, object, None)
+    admit(call, admission::complete(call, object)?, None)
 }
 
 /// Overwrites the metadata that is the server's to set.
@@ -111,6 +109,7 @@ fn keep_servers_fields(metadata: &mut ObjectMeta, owned: &ObjectMeta) {
 fn admit(call: &Call, object: Object, old: Option<&Object>) -> Result<Object> {
     let resource = call.route.resource;
     let mut admission = Admission::new(call.route.subresource, call.server.settings.timing);
+    admission.is_placement_settled = admission::legacy::applies(call, &object);
     let object = (resource.admit)(&object, old, &mut admission)?;
     let Admission {
         mut problems,
@@ -123,6 +122,7 @@ fn admit(call: &Call, object: Object, old: Option<&Object>) -> Result<Object> {
         resource.name_rule,
     );
     problems.into_result(resource.group, resource.kind, object.name())?;
+    admission::check(call, &object, old)?;
     auth::node::check_write(call, Some(&object), old)?;
     auth::rbac::check_escalation(call, &object, old)?;
     warnings.into_iter().for_each(|warning| call.warn(warning));
@@ -131,8 +131,9 @@ fn admit(call: &Call, object: Object, old: Option<&Object>) -> Result<Object> {
 
 /// Updates or patches an object, or its status.
 pub async fn update(call: &Call) -> Result<Response> {
-    let message = call.route.resource.message();
-    let entry = modify(call, |old| call.desired(old, message)).await?;
+    let resource = call.route.resource;
+    let desired = |old: &Object| call.desired(&*resource.show(old)?, resource.message());
+    let entry = modify(call, |old| resource.store(desired(old)?, Some(old))).await?;
     Ok(output::json(
         StatusCode::OK,
         Encoder::new(call).entry(&entry)?,

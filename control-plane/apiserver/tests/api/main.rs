@@ -8,6 +8,7 @@ mod leases;
 mod objects;
 mod pods;
 mod quorum;
+mod sharing;
 mod user;
 mod watches;
 mod workloads;

@@ -68,3 +68,42 @@ async fn a_patch_that_spoils_an_object_is_invalid() {
         }
     }
 }
+
+#[tokio::test]
+async fn both_versions_of_an_autoscaler_are_one_object_and_the_older_loses_nothing() {
+    let cluster = Cluster::start().await;
+    let admin = &cluster.admin;
+    let path = |version, rest| {
+        format!("/apis/autoscaling/{version}/namespaces/default/horizontalpodautoscalers{rest}")
+    };
+    let memory =
+        json!({"name": "memory", "target": {"type": "AverageValue", "averageValue": "1Mi"}});
+    let spec = json!({
+        "scaleTargetRef": {"kind": "Deployment", "name": "w"}, "maxReplicas": 3,
+        "metrics": [{"type": "Resource", "resource": memory}], "behavior": {},
+    });
+    let mut events = admin.watch(&path("v1", "?watch=1")).await;
+    let created = admin
+        .post(
+            &path("v2", ""),
+            json!({"metadata": {"name": "h"}, "spec": spec}),
+        )
+        .await
+        .ok();
+    assert_eq!(events.expect("ADDED").await["apiVersion"], "autoscaling/v1");
+
+    let patch = json!({"spec": {"targetCPUUtilizationPercentage": 30}});
+    let older = admin.patch(&path("v1", "/h"), patch).await.ok();
+    assert_eq!(admin.put(&path("v1", "/h"), &older).await.ok(), older);
+    assert_eq!(
+        admin.get(&path("v1", "")).await.ok()["items"],
+        json!([older])
+    );
+    let newer = &admin.get(&path("v2", "/h")).await.ok()["spec"];
+    assert_eq!(newer["behavior"], created["spec"]["behavior"]);
+    assert_eq!(newer["metrics"][0]["resource"], memory);
+    assert_eq!(
+        newer["metrics"][1]["resource"]["target"]["averageUtilization"],
+        30
+    );
+}

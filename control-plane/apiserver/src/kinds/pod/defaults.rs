@@ -146,8 +146,18 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
     }
     complete_spec(spec);
     spec.enable_service_links.get_or_insert(true);
-    spec.priority.get_or_insert(0);
-    fill(&mut spec.preemption_policy, "PreemptLowerPriority");
+    // Admission has given a new pod these, and a manifest that replaces it need not repeat them.
+    if let Some(old) = old.and_then(|old| old.spec.as_ref()) {
+        spec.priority = spec.priority.or(old.priority);
+        spec.preemption_policy = spec
+            .preemption_policy
+            .take()
+            .or(old.preemption_policy.clone());
+        spec.priority_class_name = spec
+            .priority_class_name
+            .take()
+            .or(old.priority_class_name.clone());
+    }
     for resources in containers(spec).filter_map(|container| container.resources.as_mut()) {
         for (name, limit) in resources.limits.clone().into_iter().flatten() {
             resources

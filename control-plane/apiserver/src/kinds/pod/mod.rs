@@ -10,6 +10,7 @@ pub mod defaults;
 mod row;
 mod support;
 mod validate;
+mod validate_placement;
 mod validate_ports;
 
 use jiff::Timestamp;
@@ -21,14 +22,9 @@ use k8s_openapi::{
 use super::{
     Admission,
     Column::{self, Plain, Wide},
-    Kind, PODS, SERVICE_ACCOUNTS, Selectable,
+    Kind, SERVICE_ACCOUNTS, Selectable,
 };
-use crate::{
-    call::Call,
-    error::{ApiError, Result},
-    object::Object,
-    subresources::Subresource,
-};
+use crate::{call::Call, object::Object, subresources::Subresource};
 
 impl Kind for Pod {
     const COLUMNS: &[Column] = &[
@@ -65,6 +61,7 @@ impl Kind for Pod {
         if admission.subresource != Some(Subresource::Binding)
             && let Some(old) = old.spec.as_ref().filter(|old| *old != spec)
         {
+            admission.is_placement_settled = true;
             check(&self.metadata, spec, "", admission);
             validate::change(spec, old, &mut admission.problems);
         }
@@ -78,6 +75,9 @@ impl Kind for Pod {
 /// Checks a pod, or a template whose fields' paths begin with `prefix`.
 pub fn check(metadata: &ObjectMeta, spec: &PodSpec, prefix: &str, admission: &mut Admission) {
     validate::spec(spec, &format!("{prefix}spec"), &mut admission.problems);
+    if !admission.is_placement_settled {
+        validate_placement::check(spec, &format!("{prefix}spec"), &mut admission.problems);
+    }
     support::check(metadata, spec, prefix, admission);
     if spec.node_name.is_some() && spec.scheduling_gates.is_some() {
         let why = "cannot be set until all schedulingGates have been cleared";
@@ -116,19 +116,16 @@ fn warn_of_fractional_bytes(spec: &PodSpec, prefix: &str, admission: &mut Admiss
 
 /// Refuses a new pod whose service account does not exist. Every namespace is about to have
 /// `default`, so a pod applied along with its namespace need not wait for that one.
-pub fn check_account(call: &Call, pod: &Object) -> Result<()> {
+pub fn check_account(call: &Call, pod: &Object) -> Result<(), String> {
     let namespace = &call.route.namespace;
     let account = pod.spec("serviceAccountName").as_str().unwrap_or_default();
     let key = SERVICE_ACCOUNTS.key(namespace, account);
     if account == "default" || call.server.store.local().get(&key).is_some() {
         return Ok(());
     }
-    let why = format!(
+    Err(format!(
         "error looking up service account {namespace}/{account}: serviceaccount {account:?} not found"
-    );
-    // Under the stem of its name, a ReplicaSet's every try gives the same Event.
-    let name = pod.metadata.generate_name.as_deref().unwrap_or(pod.name());
-    Err(ApiError::forbidden(&PODS, name, why))
+    ))
 }
 
 /// How many seconds a pod gets to stop in, given what its deletion `asked` for. One that runs

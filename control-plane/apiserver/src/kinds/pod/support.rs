@@ -11,6 +11,7 @@ use super::{Admission, defaults};
 
 /// The fields that take effect, with all that is under them. Paths leave out list indexes.
 const SUPPORTED: &[&str] = &[
+    "affinity",
     "containers.args",
     "containers.command",
     "containers.env.name",
@@ -43,6 +44,9 @@ const SUPPORTED: &[&str] = &[
     "hostname",
     "nodeName",
     "nodeSelector",
+    "preemptionPolicy",
+    "priority",
+    "priorityClassName",
     "restartPolicy",
     "schedulerName",
     "schedulingGates",
@@ -53,6 +57,7 @@ const SUPPORTED: &[&str] = &[
     "serviceAccountName",
     "terminationGracePeriodSeconds",
     "tolerations",
+    "topologySpreadConstraints",
 ];
 
 /// The fields that confine a pod, and that quorumpi cannot enforce.
@@ -84,8 +89,6 @@ fn asks_nothing(field: &str, value: &Value) -> bool {
         "enableServiceLinks" => true,
         "hostUsers" => value == true,
         "os" => value["name"] == "linux",
-        "preemptionPolicy" => value == "PreemptLowerPriority",
-        "priority" => value == 0,
         "procMount" => value == "Default",
         "scheme" => value == "HTTP",
         "supplementalGroupsPolicy" => value == "Merge",

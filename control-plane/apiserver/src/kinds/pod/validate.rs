@@ -1,7 +1,6 @@
 //! What makes a pod's spec invalid.
 //!
-//! Left out: the insides of fields that quorumpi does not act on, such as affinities and volume
-//! sources.
+//! Left out: the insides of fields that quorumpi does not act on, such as volume sources.
 
 use std::collections::HashSet;
 
@@ -308,6 +307,16 @@ pub fn change(new: &PodSpec, old: &PodSpec, problems: &mut Problems) {
     {
         let why = "existing toleration can not be modified except its tolerationSeconds";
         problems.forbidden("spec.tolerations", why);
+    }
+    if let Some(before) = old.active_deadline_seconds
+        && new.active_deadline_seconds.is_none_or(|now| now > before)
+    {
+        let rule = "can be lowered, but neither raised nor removed";
+        problems.invalid(
+            "spec.activeDeadlineSeconds",
+            new.active_deadline_seconds,
+            rule,
+        );
     }
     let gates_before = old.scheduling_gates.as_deref().unwrap_or_default();
     for (index, gate) in new.scheduling_gates.iter().flatten().enumerate() {

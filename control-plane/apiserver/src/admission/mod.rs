@@ -1,0 +1,69 @@
+//! Admission: the rules for an object that depend on other objects.
+//!
+//! A kind's own defaults and validation see that object alone. These rules also read the store: a
+//! pod's PriorityClass, and its namespace's LimitRanges and ResourceQuotas.
+
+pub mod legacy;
+mod limit_range;
+mod priority;
+pub mod quota;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    call::Call,
+    error::{ApiError, Result},
+    kinds::{LIMIT_RANGES, PODS, PRIORITY_CLASSES, Resource, pod},
+    object::{Object, typed},
+};
+
+/// Fills in what a new pod gets from its class and its namespace, before its own defaults.
+pub fn complete(call: &Call, object: Object) -> Result<Object> {
+    if !call.route.resource.is(&PODS) {
+        return Ok(object);
+    }
+    let mut pod: Pod = object.to_typed()?;
+    let spec = pod.spec.get_or_insert_default();
+    match priority::resolve(spec, &stored(call, &PRIORITY_CLASSES)?) {
+        Err(why) if !legacy::applies(call, &object) => {
+            return Err(refusal_of_all(call, &object, why));
+        }
+        _ => {}
+    }
+    limit_range::complete(&mut pod, &stored(call, &LIMIT_RANGES)?);
+    Object::from_typed(&pod)
+}
+
+/// Checks a valid object against the others.
+pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<()> {
+    let resource = call.route.resource;
+    if resource.is(&PRIORITY_CLASSES) {
+        let verdict = priority::check_default(&object.to_typed()?, &stored(call, resource)?);
+        verdict.map_err(|why| refusal(call, object, why))?;
+    } else if resource.is(&PODS) && old.is_none() {
+        pod::check_account(call, object).map_err(|why| refusal_of_all(call, object, why))?;
+        let verdict = limit_range::check(&object.to_typed()?, &stored(call, &LIMIT_RANGES)?);
+        verdict.map_err(|why| refusal(call, object, why))?;
+    } else if let Some(old) = old.filter(|_| resource.is(&PODS)) {
+        quota::check_change(call, object, old)?;
+    }
+    Ok(())
+}
+
+/// A resource's objects, in the request's namespace if it has namespaces.
+pub fn stored<K: DeserializeOwned>(call: &Call, resource: &Resource) -> Result<Vec<K>> {
+    let prefix = resource.prefix(&call.route.namespace);
+    let entries = call.server.store.local().list(&prefix).entries;
+    entries.iter().map(|entry| typed(entry)).collect()
+}
+
+fn refusal(call: &Call, object: &Object, why: String) -> ApiError {
+    ApiError::forbidden(call.route.resource, object.name(), why)
+}
+
+/// Under the stem of its name, a controller's every try gives the same Event.
+fn refusal_of_all(call: &Call, object: &Object, why: String) -> ApiError {
+    let name = object.metadata.generate_name.as_deref();
+    ApiError::forbidden(call.route.resource, name.unwrap_or(object.name()), why)
+}

@@ -1,0 +1,85 @@
+//! Asks another board for what only it knows: an agent for logs and readings, or a member for its
+//! scheduler's reasons.
+//!
+//! The connection is mutual TLS, and the other end's certificate must name the address that was
+//! called. So a node cannot point the API server at anything outside the cluster.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::body::{Body, to_bytes};
+use http::{Request, header::HOST};
+use hyper::{body::Incoming, client::conn::http1};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
+use tokio::{net::TcpStream, time::timeout};
+use tracing::debug;
+
+use crate::{
+    Server,
+    error::{ApiError, Result},
+    kinds::{NODES, node},
+    limits::{AGENT_CONNECT_TIMEOUT, AGENT_REPLY_TIMEOUT, MAX_BODY_BYTES},
+    object::typed,
+    serve,
+};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Gets one JSON document.
+pub async fn read<T: DeserializeOwned>(
+    server: &Server,
+    board: SocketAddr,
+    path: &str,
+) -> Result<T, Failure> {
+    let exchange = async {
+        let reply = ask(server, board, path).await?;
+        if !reply.status().is_success() {
+            return Err(format!("it answered {}", reply.status()).into());
+        }
+        let body = to_bytes(Body::new(reply.into_body()), MAX_BODY_BYTES).await?;
+        Ok(serde_json::from_slice(&body)?)
+    };
+    timeout(AGENT_REPLY_TIMEOUT, exchange).await?
+}
+
+pub fn agent_address(server: &Server, name: &str) -> Result<SocketAddr> {
+    let entry = server.store.local().get(&NODES.key("", name));
+    let node = typed(&*entry.ok_or_else(|| ApiError::not_found(&NODES, name))?)?;
+    match node::address(&node, "InternalIP").map(str::parse::<IpAddr>) {
+        Some(Ok(address)) => Ok((address, server.settings.agent_port).into()),
+        _ => Err(ApiError::unavailable(format!(
+            "node {name} has not reported its InternalIP address"
+        ))),
+    }
+}
+
+/// Sends a GET, and returns as soon as its answer begins.
+pub async fn ask(
+    server: &Server,
+    board: SocketAddr,
+    path: &str,
+) -> Result<http::Response<Incoming>, Failure> {
+    let stream = timeout(AGENT_CONNECT_TIMEOUT, TcpStream::connect(board)).await;
+    let stream = stream.map_err(|_| format!("no answer in {AGENT_CONNECT_TIMEOUT:?}"))??;
+    serve::tune(&stream)?;
+    let exchange = async {
+        let stream = server
+            .agent_connector
+            .connect(ServerName::from(board.ip()), stream)
+            .await?;
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        // The task ends when the reply's body is finished or dropped.
+        tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                debug!(%board, %error, "a relayed answer ended early");
+            }
+        });
+        let request = Request::get(path)
+            .header(HOST, board.to_string())
+            .body(Body::empty())?;
+        Ok(sender.send_request(request).await?)
+    };
+    let reply = timeout(AGENT_REPLY_TIMEOUT, exchange).await;
+    reply.map_err(|_| format!("its agent did not answer in {AGENT_REPLY_TIMEOUT:?}"))?
+}
