@@ -2,10 +2,16 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use quorumpi_api::{
+    cache::Snapshot,
+    placement::{Ranked, Record, Refused},
+};
+
 use crate::{
-    filter,
+    filter::{Objection, Trial},
     resources::{Demand, Load},
     score,
+    site::Site,
 };
 
 /// What the scheduler made of every node, for one pod.
@@ -17,22 +23,100 @@ pub struct Decision<'a> {
     pub refused: Vec<(&'a str, Vec<String>)>,
 }
 
-/// Weighs every node for a pod. A tie goes to the node with fewer pods, and then to the first.
-pub fn decide<'a>(demand: &Demand, loads: &[Load<'a>]) -> Decision<'a> {
+/// The same, with each filter's and each rule's part in it.
+pub(crate) struct Weighing<'s, 'a> {
+    ranked: Vec<(&'s Site<'a>, BTreeMap<String, i64>)>,
+    pub refused: Vec<(&'s Site<'a>, Objection)>,
+}
+
+/// Weighs every node for a pod. A node that has made room for it comes first. A tie goes to the
+/// node with fewer pods, and then to the first.
+pub(crate) fn weigh<'s, 'a>(trial: &Trial<'a>, sites: &'s [Site<'a>]) -> Weighing<'s, 'a> {
     let (mut feasible, mut refused) = (Vec::new(), Vec::new());
-    for load in loads {
-        match filter::objections(demand, load) {
-            reasons if reasons.is_empty() => feasible.push(load),
-            reasons => refused.push((load.name(), reasons)),
+    for site in sites {
+        match trial.objection(site) {
+            None => feasible.push(site),
+            Some(objection) => refused.push((site, objection)),
         }
     }
-    let scores = score::scores(demand, &feasible);
-    let mut ranked: Vec<_> = feasible.into_iter().zip(scores).collect();
-    ranked.sort_by_key(|(load, score)| (Reverse(*score), load.pods));
-    let ranked = ranked.into_iter().map(|(load, score)| (load.name(), score));
+    let points = score::points(trial, sites, &feasible);
+    let mut ranked = Vec::from_iter(feasible.into_iter().zip(points));
+    ranked.sort_by_key(|(site, points)| {
+        let is_promised = site
+            .nominees
+            .iter()
+            .any(|other| std::ptr::eq(*other, trial.demand.pod));
+        (
+            !is_promised,
+            Reverse(points.values().sum::<i64>()),
+            site.load.pods,
+        )
+    });
+    Weighing { ranked, refused }
+}
+
+impl<'a> Weighing<'_, 'a> {
+    pub fn decision(&self) -> Decision<'a> {
+        let ranked = self
+            .ranked
+            .iter()
+            .map(|(site, points)| (site.name(), points.values().sum()));
+        let refused = self
+            .refused
+            .iter()
+            .map(|(site, why)| (site.name(), why.reasons.clone()));
+        Decision {
+            ranked: ranked.collect(),
+            refused: refused.collect(),
+        }
+    }
+
+    pub fn into_record(self) -> Record {
+        let mut record = Record::default();
+        record.node = self.ranked.first().map(|(site, _)| site.name().into());
+        record
+            .ranked
+            .extend(self.ranked.into_iter().map(|(site, points)| Ranked {
+                node: site.name().into(),
+                score: points.values().sum(),
+                points,
+            }));
+        record
+            .refused
+            .extend(self.refused.into_iter().map(|(site, objection)| Refused {
+                node: site.name().into(),
+                filter: objection.filter.into(),
+                reasons: objection.reasons,
+            }));
+        record
+    }
+}
+
+/// Weighs every node for a pod, as far as their loads alone allow.
+pub fn decide<'a>(demand: &Demand, loads: &[Load<'a>]) -> Decision<'a> {
+    let (sites, namespaces) = (
+        Vec::from_iter(loads.iter().cloned().map(Site::from)),
+        Snapshot::default(),
+    );
+    let Decision { ranked, refused } =
+        weigh(&Trial::new(demand, &sites, &namespaces), &sites).decision();
+    // The names must outlive the pod, so they are taken from the loads again.
+    let own = |name: &str| {
+        loads
+            .iter()
+            .map(Load::name)
+            .find(|own| *own == name)
+            .unwrap_or_default()
+    };
     Decision {
-        ranked: ranked.collect(),
-        refused,
+        ranked: ranked
+            .into_iter()
+            .map(|(name, score)| (own(name), score))
+            .collect(),
+        refused: refused
+            .into_iter()
+            .map(|(name, why)| (own(name), why))
+            .collect(),
     }
 }
 
@@ -45,13 +129,20 @@ impl<'a> Decision<'a> {
         if self.refused.is_empty() {
             return Err("no nodes available to schedule pods".into());
         }
-        let mut tally = BTreeMap::<&str, usize>::new();
-        for reason in self.refused.iter().flat_map(|(_, reasons)| reasons) {
-            *tally.entry(reason).or_default() += 1;
-        }
-        let mut parts = Vec::from_iter(tally.iter().map(|(why, nodes)| format!("{nodes} {why}")));
-        parts.sort();
-        let (nodes, parts) = (self.refused.len(), parts.join(", "));
-        Err(format!("0/{nodes} nodes are available: {parts}."))
+        Err(summary(
+            self.refused.len(),
+            self.refused.iter().flat_map(|(_, reasons)| reasons),
+        ))
     }
+}
+
+/// Says for how many nodes each reason holds.
+pub(crate) fn summary<'r>(nodes: usize, reasons: impl IntoIterator<Item = &'r String>) -> String {
+    let mut tally = BTreeMap::<&str, usize>::new();
+    for reason in reasons {
+        *tally.entry(reason).or_default() += 1;
+    }
+    let mut parts = Vec::from_iter(tally.iter().map(|(why, nodes)| format!("{nodes} {why}")));
+    parts.sort();
+    format!("0/{nodes} nodes are available: {}.", parts.join(", "))
 }

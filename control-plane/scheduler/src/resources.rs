@@ -2,32 +2,32 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use k8s_openapi::{
-    api::core::v1::{Container, Node, Pod},
-    apimachinery::pkg::api::resource::Quantity,
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use quorumpi_api::{
+    pod,
+    quantity::Amount,
+    resources::{self, Amounts},
 };
-use quorumpi_api::{pod, quantity::Amount};
 
-/// What a container that requests no CPU or no memory is taken to use when nodes are scored.
-/// Without it, such pods would all look free and pile up on one node.
-const NOMINAL: [(&str, i64); 2] = [("cpu", 100), ("memory", 200 << 20)];
+/// What a container that requests no CPU or no memory is taken to use when nodes are scored, in
+/// thousandths. Without it, such pods would all look free and pile up on one node.
+const NOMINAL: [(&str, i64); 2] = [("cpu", 100), ("memory", (200 << 20) * 1000)];
 
 /// Amounts by resource name: CPU in thousandths of a core, all else in whole units.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resources(BTreeMap<String, i64>);
 
 impl Resources {
-    /// The API server admits no malformed quantity, so there is none to pass over here.
-    fn parse(quantities: Option<&BTreeMap<String, Quantity>>) -> Self {
-        let parse = |(name, quantity): (&String, &Quantity)| {
-            let amount = Amount::try_from(quantity).ok()?;
-            let units = match name.as_str() {
-                "cpu" => amount.milli(),
-                _ => amount.value(),
+    fn from_amounts(amounts: Amounts) -> Self {
+        let convert = |(name, amount): (String, Amount)| {
+            let units = if name == "cpu" {
+                amount.milli()
+            } else {
+                amount.value()
             };
-            Some((name.clone(), units))
+            (name, units)
         };
-        Self(quantities.into_iter().flatten().filter_map(parse).collect())
+        Self(amounts.into_iter().map(convert).collect())
     }
 
     /// The amount of one resource.
@@ -40,17 +40,13 @@ impl Resources {
         self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
     }
 
-    fn merge(&mut self, other: &Self, combine: fn(i64, i64) -> i64) {
+    fn add(&mut self, other: &Self) {
         for (name, amount) in other.iter() {
             match self.0.get_mut(name) {
-                Some(own) => *own = combine(*own, amount),
+                Some(own) => *own = own.saturating_add(amount),
                 None => drop(self.0.insert(name.into(), amount)),
             }
         }
-    }
-
-    fn add(&mut self, other: &Self) {
-        self.merge(other, i64::saturating_add);
     }
 }
 
@@ -81,37 +77,25 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// The most that a pod needs at any one time. Init containers run one after another and before the
-/// others, except for sidecars, which stay once they have started.
 fn peak(pod: &Pod, defaults: &[(&str, i64)]) -> Resources {
     let requests = |container: &Container| {
-        let resources = container.resources.as_ref();
-        let mut requests = Resources::parse(resources.and_then(|r| r.requests.as_ref()));
-        for (name, amount) in defaults {
-            requests.0.entry((*name).into()).or_insert(*amount);
+        let mut requests = resources::requests(container);
+        for (name, milli) in defaults {
+            requests
+                .entry((*name).into())
+                .or_insert(Amount::from_milli(*milli));
         }
         requests
     };
-    let (mut running, mut peak) = (Resources::default(), Resources::default());
-    let Some(spec) = &pod.spec else { return peak };
-    for init in spec.init_containers.iter().flatten() {
-        let mut meanwhile = requests(init);
-        meanwhile.add(&running);
-        peak.merge(&meanwhile, i64::max);
-        if init.restart_policy.as_deref() == Some("Always") {
-            running = meanwhile;
-        }
-    }
-    for container in &spec.containers {
-        running.add(&requests(container));
-    }
-    peak.merge(&running, i64::max);
-    peak.add(&Resources::parse(spec.overhead.as_ref()));
-    peak
+    let peak = pod
+        .spec
+        .as_ref()
+        .map(|spec| resources::peak(spec, requests));
+    Resources::from_amounts(peak.unwrap_or_default())
 }
 
 /// A node, with the pods that are on it added up.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Load<'a> {
     /// The node.
     pub node: &'a Node,
@@ -133,7 +117,7 @@ impl<'a> Load<'a> {
         let allocatable = node.status.as_ref().and_then(|s| s.allocatable.as_ref());
         Self {
             node,
-            allocatable: Resources::parse(allocatable),
+            allocatable: Resources::from_amounts(resources::parse(allocatable)),
             requested: Resources::default(),
             nominal: Resources::default(),
             pods: 0,

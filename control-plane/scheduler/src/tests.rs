@@ -1,5 +1,7 @@
 //! The scheduler's decisions, without a cluster.
 
+mod rules;
+
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};

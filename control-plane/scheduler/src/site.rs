@@ -1,0 +1,58 @@
+//! A node with its pods, which is what most rules look at.
+
+use k8s_openapi::api::{
+    core::v1::{Namespace, Node, Pod},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::ResourceExt;
+use quorumpi_api::cache::Snapshot;
+
+use crate::resources::{Demand, Load};
+
+/// All that the scheduler knows.
+#[derive(Default)]
+pub struct Cluster {
+    pub pods: Snapshot<Pod>,
+    pub nodes: Snapshot<Node>,
+    pub namespaces: Snapshot<Namespace>,
+    pub budgets: Snapshot<PodDisruptionBudget>,
+}
+
+#[derive(Clone)]
+pub struct Site<'a> {
+    pub load: Load<'a>,
+    /// Those that are bound to it or assumed on it, and have not finished.
+    pub pods: Vec<&'a Pod>,
+    /// Those for which room is being made on it.
+    pub nominees: Vec<&'a Pod>,
+}
+
+impl<'a> From<Load<'a>> for Site<'a> {
+    fn from(load: Load<'a>) -> Self {
+        Self {
+            load,
+            pods: Vec::new(),
+            nominees: Vec::new(),
+        }
+    }
+}
+
+impl<'a> Site<'a> {
+    pub fn node(&self) -> &'a Node {
+        self.load.node
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.load.name()
+    }
+
+    /// The zone, rack or other domain that the node is in, by the label that names such domains.
+    pub fn domain(&self, key: &str) -> Option<&'a str> {
+        self.node().labels().get(key).map(String::as_str)
+    }
+
+    pub fn add(&mut self, pod: &'a Pod) {
+        self.load.add(&Demand::of(pod));
+        self.pods.push(pod);
+    }
+}

@@ -1,0 +1,86 @@
+//! All that follows from one pod's turn: a node, or else an explanation and perhaps some victims.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use kube::ResourceExt;
+use quorumpi_api::{cache::Key, placement::Record, pod};
+
+use crate::{
+    decide::weigh,
+    filter::{SOCIAL, Trial},
+    preempt::{self, Outcome},
+    queue::Placement,
+    resources::Demand,
+    site::{Cluster, Site},
+};
+
+pub struct Verdict {
+    pub placement: Placement,
+    /// The node on which room is being made for the pod.
+    pub nominee: Option<String>,
+    /// The pods to delete there.
+    pub victims: Vec<Pod>,
+    /// The reasons. Its message is the placement's, and what came of preemption.
+    pub record: Record,
+}
+
+impl Verdict {
+    pub fn reach(pod: &Arc<Pod>, sites: &[Site], cluster: &Cluster, may_preempt: bool) -> Self {
+        let demand = Demand::of(pod);
+        let trial = Trial::new(&demand, sites, &cluster.namespaces);
+        let weighing = weigh(&trial, sites);
+        let node = weighing.decision().outcome().map(String::from);
+        let (mut message, mut nominee, mut victims) = (node.clone().err(), None, Vec::new());
+        if let Some(message) = message
+            .as_mut()
+            .filter(|_| may_preempt && !sites.is_empty())
+        {
+            match preempt::attempt(&trial, &weighing, &cluster.budgets) {
+                Outcome::Found(sacrifice) => {
+                    nominee = Some(sacrifice.node.to_owned());
+                    victims.extend(sacrifice.victims.into_iter().cloned());
+                }
+                Outcome::Ineligible(why) => {
+                    nominee = nominated_node(pod).map(String::from);
+                    *message += &format!(" preemption: {why}");
+                }
+                Outcome::Useless(why) => *message += &format!(" preemption: {why}"),
+            }
+        }
+        let mut record = weighing.into_record();
+        (record.message, record.revision) = (message, cluster.pods.revision());
+        record.victims.extend(victims.iter().map(|victim: &Pod| {
+            match victim.namespace() == pod.namespace() {
+                true => Key::of(victim).to_string(),
+                false => victim.uid().unwrap_or_default(),
+            }
+        }));
+        let placement = Placement {
+            pod: pod.clone(),
+            node,
+        };
+        Self {
+            placement,
+            nominee,
+            victims,
+            record,
+        }
+    }
+
+    /// Whether other pods, by coming, moving or changing their labels, could alter it.
+    pub fn is_social(&self) -> bool {
+        let mut refusals = self.record.refused.iter();
+        // Another filter may have spoken first, and these still stand in the way of preemption.
+        let has_rules = |spec: &PodSpec| {
+            spec.topology_spread_constraints.is_some() || pod::affinity_terms(spec).next().is_some()
+        };
+        self.placement.pod.spec.iter().any(has_rules)
+            || refusals.any(|refusal| SOCIAL.contains(&refusal.filter.as_str()))
+    }
+}
+
+/// The node on which a pod's status says that room is being made for it.
+pub fn nominated_node(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.nominated_node_name.as_deref()
+}
