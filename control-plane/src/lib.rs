@@ -83,18 +83,25 @@ pub async fn run(
         candidate(lease::CONTROLLER_MANAGER),
     );
     let caches = Caches::new(server.client(&manager.user(), None));
-    let settings = || quorumpi_controllers::Settings {
+    let autoscaling = config.cluster.timing.autoscaling();
+    let settings = quorumpi_controllers::Settings {
         pod_range: config.cluster.pod_range,
     };
     let components = async {
         server.bootstrap().await;
         tokio::join!(
-            scheduler.run(|client| quorumpi_scheduler::run(client, caches.clone(), clock.clone())),
-            manager.run(|client| quorumpi_controllers::run(
+            scheduler.run(|client| quorumpi_scheduler::run_with_journal(
                 client,
                 caches.clone(),
                 clock.clone(),
-                settings()
+                server.placements()
+            )),
+            manager.run(|client| quorumpi_controllers::run_with_timers(
+                client,
+                caches.clone(),
+                clock.clone(),
+                settings,
+                autoscaling
             )),
         )
     };

@@ -8,10 +8,17 @@ use std::{any::Any, collections::BTreeMap, sync::Arc};
 use futures::future::BoxFuture;
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, ReplicaSet},
+        apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
+        autoscaling::v2::HorizontalPodAutoscaler,
+        batch::v1::{CronJob, Job},
         coordination::v1::Lease,
-        core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret, ServiceAccount},
+        core::v1::{
+            ConfigMap, Event, LimitRange, Namespace, Node, Pod, ReplicationController,
+            ResourceQuota, Secret, ServiceAccount,
+        },
+        policy::v1::PodDisruptionBudget,
         rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+        scheduling::v1::PriorityClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -24,16 +31,27 @@ use crate::{
 };
 
 /// Every kind that the API serves.
-pub const KINDS: [Followed; 14] = [
+pub const KINDS: [Followed; 25] = [
     Followed::whole::<Namespace>(Scope::Cluster),
     Followed::whole::<Node>(Scope::Cluster),
     Followed::metadata::<ClusterRole>(Scope::Cluster),
     Followed::metadata::<ClusterRoleBinding>(Scope::Cluster),
+    Followed::metadata::<PriorityClass>(Scope::Cluster),
+    Followed::whole::<ControllerRevision>(Scope::Namespace),
+    Followed::whole::<CronJob>(Scope::Namespace),
+    Followed::whole::<DaemonSet>(Scope::Namespace),
+    Followed::whole::<HorizontalPodAutoscaler>(Scope::Namespace),
+    Followed::whole::<Job>(Scope::Namespace),
+    Followed::whole::<PodDisruptionBudget>(Scope::Namespace),
+    Followed::whole::<ReplicationController>(Scope::Namespace),
+    Followed::whole::<ResourceQuota>(Scope::Namespace),
+    Followed::whole::<StatefulSet>(Scope::Namespace),
     Followed::whole::<Deployment>(Scope::Namespace),
     Followed::whole::<ReplicaSet>(Scope::Namespace),
     Followed::whole::<Pod>(Scope::Namespace),
     Followed::whole::<Lease>(Scope::Namespace),
     Followed::metadata::<ConfigMap>(Scope::Namespace),
+    Followed::metadata::<LimitRange>(Scope::Namespace),
     Followed::metadata::<Secret>(Scope::Namespace),
     Followed::metadata::<ServiceAccount>(Scope::Namespace),
     Followed::metadata::<Role>(Scope::Namespace),

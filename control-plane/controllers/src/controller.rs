@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorumpi_api::cache::Key;
+use quorumpi_api::{cache::Key, usage::PodMetrics};
 use tokio::time::Instant;
 
 use crate::{
@@ -29,6 +29,9 @@ pub trait Controller: Send {
 /// Says which objects a change may concern. It sees the change alone, not the cluster.
 pub type Trigger = fn(&Change) -> Vec<Wake>;
 
+/// What some pods use, or why that is not known.
+pub type Readings = Result<Vec<PodMetrics>, String>;
+
 /// Everything that a decision may depend on.
 pub struct Observed<'a> {
     pub cluster: &'a Cluster,
@@ -40,6 +43,8 @@ pub struct Observed<'a> {
     pub seed: u64,
     /// Why the API refused the last plan for this object, if it did.
     pub refusal: Option<&'a str>,
+    /// The answer, if the last plan for this object [asked](Plan::measure) for readings.
+    pub readings: Option<&'a Readings>,
 }
 
 impl Observed<'_> {
@@ -76,6 +81,12 @@ impl<'a> Change<'a> {
             kind: self.kind,
             meta,
         })
+    }
+
+    /// Whether the object is a `K` that came, went, or changed in this respect.
+    pub fn alters<K: 'static, T: PartialEq>(&self, respect: impl Fn(&K) -> T) -> bool {
+        let mut states = self.states().map(respect);
+        states.next() != states.next()
     }
 
     /// The object's key.

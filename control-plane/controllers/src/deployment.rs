@@ -26,6 +26,7 @@ use crate::{
     namespace, ownership,
     plan::{Plan, Premise, Step, Write},
     replica_set::replicas,
+    template,
 };
 use status::Milestone;
 
@@ -41,15 +42,11 @@ impl Controller for Deployments {
 
     fn trigger(&self) -> Trigger {
         |change| {
-            if change.is::<Deployment>() {
-                return vec![change.itself()];
-            }
-            if change.is::<ReplicaSet>() {
-                return ownership::wake_controllers::<Deployment>(change);
+            if !change.is::<Pod>() {
+                return ownership::wake_for::<Deployment, ReplicaSet>(change);
             }
             // A Recreate rollout waits for the last old pod to stop, which no set's status shows.
-            let stopped = change.is::<Pod>()
-                && (change.after.is_none() || change.states().any(pod::has_finished));
+            let stopped = change.after.is_none() || change.states().any(pod::has_finished);
             let pods = change.items().filter(|_| stopped);
             pods.filter_map(|pod| pod.controller(Kind::of::<ReplicaSet>()))
                 .map(|set| Wake::ControllerOf(set, Kind::of::<Deployment>()))
@@ -67,7 +64,11 @@ impl Controller for Deployments {
         let sets = seen.cluster.all::<ReplicaSet>();
         let sets = sets.in_namespace(&id.key.namespace);
         match ownership::claim(deployment, &spec.selector, sets) {
-            Ok(sets) => Rollout::new(deployment, spec, sets).plan(seen),
+            Ok(sets) => ownership::if_claimable(
+                deployment,
+                &spec.selector,
+                Rollout::new(deployment, spec, sets).plan(seen),
+            ),
             Err(first) => first,
         }
     }
@@ -93,10 +94,10 @@ impl<'a> Rollout<'a> {
         mut sets: Vec<&'a ReplicaSet>,
     ) -> Self {
         sets.sort_by_key(|set| (set.creation_timestamp(), revision::number(set)));
-        let essence = revision::essence(&spec.template);
+        let essence = template::essence(&spec.template);
         let new = sets.iter().position(|set| {
             let template = set.spec.as_ref().and_then(|spec| spec.template.as_ref());
-            template.is_some_and(|template| revision::essence(template) == essence)
+            template.is_some_and(|template| template::essence(template) == essence)
         });
         Self {
             deployment,
@@ -119,13 +120,14 @@ impl<'a> Rollout<'a> {
     }
 
     fn plan(&self, seen: &Observed) -> Plan {
-        let me = Item::of(self.deployment);
-        let leaving =
-            me.is_being_deleted() || namespace::is_terminating(seen.cluster, me.namespace());
-        let (plan, milestone) = match leaving {
+        let (plan, milestone) = match namespace::is_leaving(Item::of(self.deployment), seen.cluster)
+        {
             true => (Plan::default(), None),
             false => self.next_step(seen),
         };
+        if let (Some(Milestone::Created(name)), Some(why)) = (&milestone, seen.refusal) {
+            return plan.alongside(self.report_refusal(name, why, seen));
+        }
         let (updated, deadline) = self.report(milestone, seen);
         let report = (updated != *self.deployment).then(|| Write::UpdateStatus(updated.into()));
         plan.then(report).waking_after(deadline)
@@ -160,15 +162,11 @@ impl<'a> Rollout<'a> {
         if seen.cluster.get::<ReplicaSet>(&Key::of(&set)).is_some() {
             return (Plan::default(), Some(Milestone::Collision));
         }
-        let failed = format!("Failed to create new replica set {name:?}: ");
+        let failed = status::refusal(&name, "");
         let step = Step {
             write: Write::Create(set.into()),
             saved: self.scaling_note(&name, 0, size),
-            refused: Some(Note::warning(
-                self.deployment,
-                "ReplicaSetCreateError",
-                failed,
-            )),
+            refused: Some(Note::warning(self.deployment, status::REFUSED, failed)),
         };
         let plan = Plan::of([step]).provided([Premise::unchanged(Item::of(self.deployment))]);
         (plan, Some(Milestone::Created(name)))

@@ -18,11 +18,8 @@ use crate::{
     controller::{Controller, Observed, Trigger, Wake},
     kind::{Id, Item},
     ownership::{depends_on, release},
-    plan::{Plan, Premise, Write},
+    plan::{FOREGROUND, ORPHAN, Plan, Premise, Write, with_dependents},
 };
-
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
 
 pub struct GarbageCollector;
 
@@ -129,7 +126,7 @@ fn collect(item: Item, cluster: &Cluster) -> Plan {
     } else if awaited {
         delete_in_foreground(item, cluster)
     } else {
-        Write::delete_unchanged(item, DeleteParams::default())
+        Write::delete_unchanged(item, with_dependents(item))
     };
     Plan::of([write]).provided(gone)
 }
@@ -138,7 +135,7 @@ fn collect(item: Item, cluster: &Cluster) -> Plan {
 fn delete_in_foreground(item: Item, cluster: &Cluster) -> Write {
     let below = dependents(item, cluster, false);
     if below.is_empty() {
-        return Write::delete_unchanged(item, DeleteParams::default());
+        return Write::delete_unchanged(item, with_dependents(item));
     }
     // Owners in a ring would wait for each other for ever, so this one stops blocking its own.
     let mut unblocked = item.owners().to_vec();

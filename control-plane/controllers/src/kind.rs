@@ -4,7 +4,15 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, core::Request};
-use quorumpi_api::{cache::Key, pod::controller_of};
+use quorumpi_api::{
+    cache::{Cacheable, Key},
+    pod::controller_of,
+};
+
+/// The Rust type of one kind.
+pub trait Typed: k8s_openapi::Resource + Cacheable {}
+
+impl<K: k8s_openapi::Resource + Cacheable> Typed for K {}
 
 /// A kind of object, and where the API serves it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

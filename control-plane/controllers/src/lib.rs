@@ -8,40 +8,64 @@
 //! | module | keeps this true |
 //! |---|---|
 //! | `deployment` | A Deployment's pods move to its newest template, a few at a time |
-//! | `replica_set` | A ReplicaSet has as many pods as it asks for |
+//! | `replica_set`, `replication_controller` | Each has as many pods as it asks for |
+//! | `daemon_set` | Each node that suits a DaemonSet has one of its pods |
+//! | `stateful_set` | Each of a StatefulSet's names has one pod, and never two |
+//! | `job` | A Job's pods run until enough have succeeded |
+//! | `cron_job` | There is a Job for each time in a schedule |
+//! | `autoscaler` | A workload has as many pods as its load needs |
+//! | `disruption` | A PodDisruptionBudget says how many pods it can spare |
+//! | `resource_quota` | A ResourceQuota says how much of it is used |
 //! | `node_lifecycle` | A silent node is marked and tainted |
 //! | `taint_eviction` | No pod stays on a tainted node for longer than it tolerates |
 //! | `pod_range` | Each node has pod addresses of its own |
 //! | `garbage_collector` | Nothing outlives its owners |
-//! | `stranded_pods` | No pod is bound to a node that does not exist |
+//! | `stranded_pods` | No pod waits for a node that is gone for good |
 //! | `namespace` | A deleted namespace is emptied before it goes |
 //! | `service_account` | Each namespace has a `default` service account |
 //! | `event_expiry` | Events go after an hour |
 //!
 //! One `runner` serves them all, and owns the caches, the queues, the retries and the client.
 
+mod autoscaler;
 mod cluster;
 mod controller;
+mod cron_job;
+mod daemon_set;
 mod deployment;
+mod disruption;
 mod event_expiry;
 mod garbage_collector;
+mod history;
+mod job;
 mod kind;
 mod namespace;
 mod node_lifecycle;
 mod ownership;
 mod plan;
 mod pod_range;
+mod pods;
 mod replica_set;
+mod replication_controller;
+mod resource_quota;
 mod runner;
+mod scale;
 mod service_account;
+mod stateful_set;
 mod stranded_pods;
 mod taint_eviction;
+mod template;
 #[cfg(test)]
 mod tests;
 
 use ipnet::Ipv4Net;
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::ReplicationController};
 use kube::Client;
-use quorumpi_api::{cache::Caches, clock::Clock};
+use quorumpi_api::{
+    cache::Caches,
+    clock::Clock,
+    timing::{Autoscaling, Profile},
+};
 
 use crate::controller::Controller;
 
@@ -55,13 +79,35 @@ pub struct Settings {
 /// Runs every controller until the future is dropped. `client` carries the fence of the controller
 /// manager's lease.
 pub async fn run(client: Client, caches: Caches, clock: Clock, settings: Settings) {
-    runner::run(client, caches, clock, controllers(settings)).await;
+    let timers = Profile::default().autoscaling();
+    run_with_timers(client, caches, clock, settings, timers).await;
 }
 
-fn controllers(settings: Settings) -> Vec<Box<dyn Controller>> {
+/// The same, with the autoscaler's timers of any profile.
+pub async fn run_with_timers(
+    client: Client,
+    caches: Caches,
+    clock: Clock,
+    settings: Settings,
+    timers: Autoscaling,
+) {
+    runner::run(client, caches, clock, controllers(settings, timers)).await;
+}
+
+fn controllers(settings: Settings, timers: Autoscaling) -> Vec<Box<dyn Controller>> {
     vec![
         Box::new(deployment::Deployments),
-        Box::new(replica_set::ReplicaSets),
+        Box::new(replica_set::Replicas::<ReplicaSet>::default()),
+        Box::new(replica_set::Replicas::<ReplicationController>::default()),
+        Box::new(daemon_set::DaemonSets),
+        Box::new(stateful_set::StatefulSets),
+        Box::new(job::Jobs::default()),
+        Box::new(job::cleanup::Uncounted),
+        Box::new(job::cleanup::Expiry),
+        Box::new(cron_job::CronJobs),
+        Box::new(autoscaler::Autoscalers::new(timers)),
+        Box::new(disruption::Budgets),
+        Box::new(resource_quota::Quotas),
         Box::new(node_lifecycle::NodeLifecycle::default()),
         Box::new(taint_eviction::TaintEviction::default()),
         Box::new(pod_range::PodRanges(settings.pod_range)),

@@ -23,10 +23,11 @@ use crate::{
 
 const FINALIZER: &str = "kubernetes";
 
-/// Whether the namespace of this name is being deleted.
-pub fn is_terminating(cluster: &Cluster, name: &str) -> bool {
-    let namespace = cluster.get::<Namespace>(&Key::global(name));
-    namespace.is_some_and(|namespace| Item::of(namespace).is_being_deleted())
+/// Whether an object, or the namespace that it is in, is being deleted. It should then make nothing.
+pub fn is_leaving(item: Item, cluster: &Cluster) -> bool {
+    let namespace = cluster.get::<Namespace>(&Key::global(item.namespace()));
+    item.is_being_deleted()
+        || namespace.is_some_and(|namespace| Item::of(namespace).is_being_deleted())
 }
 
 pub struct Namespaces;

@@ -6,11 +6,12 @@
 //! pods stop being ready. When the node returns, its agent reports `Ready` again, and the taints go.
 //!
 //! If every node is down, the fault is more likely the network's than theirs, and there is nowhere
-//! to move a pod to. No node is then given a `NoExecute` taint, and so nothing is evicted.
+//! to move a pod to. No node then has a `NoExecute` taint, and so nothing is evicted. If most are
+//! down, no more are given one.
 //!
 //! Left out: zones, and a limit on how fast nodes are tainted.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -24,7 +25,7 @@ use kube::ResourceExt;
 use quorumpi_api::{
     cache::Key,
     events::Note,
-    lease::{NODE_NAMESPACE, has_expired},
+    lease::{EPOCH_ANNOTATION, NODE_NAMESPACE, has_expired},
     pod,
     taint::{self, NO_EXECUTE, NO_SCHEDULE, NOT_READY, UNREACHABLE, UNSCHEDULABLE},
     timing::NODE_STARTUP_GRACE,
@@ -36,6 +37,7 @@ use crate::{
     controller::{Controller, Observed, Trigger, Wake},
     kind::{Id, Item, Kind},
     plan::{Plan, Premise, Step, Write},
+    pods::seconds,
 };
 
 const READY: &str = "Ready";
@@ -45,11 +47,13 @@ const PRESSURES: [(&str, &str); 3] = [
     ("DiskPressure", "node.kubernetes.io/disk-pressure"),
     ("PIDPressure", "node.kubernetes.io/pid-pressure"),
 ];
+/// Evictions stop once so many nodes are down, and they are this share of all.
+const OUTAGE: (usize, f64) = (3, 0.55);
 
 #[derive(Default)]
 pub struct NodeLifecycle {
-    /// The nodes that have been seen, each with the time since which it has had no Lease.
-    known: HashMap<String, Option<Instant>>,
+    /// The nodes that have been seen, each with the version of its Lease and the time when that came.
+    known: HashMap<String, (Option<String>, Instant)>,
 }
 
 impl Controller for NodeLifecycle {
@@ -85,22 +89,7 @@ impl Controller for NodeLifecycle {
             let message = format!("Node {name} event: Registered Node {name} in Controller");
             Note::normal(node, "RegisteredNode", message)
         });
-        let leaseless_since = self.known.entry(name.clone()).or_default();
-        let (silence, grace) = match lease_of(node, seen.cluster) {
-            Some(lease) => {
-                *leaseless_since = None;
-                let silence = has_expired(lease).then(|| Premise::unchanged(Item::of(lease)));
-                (silence, None)
-            }
-            // The store cannot expire a Lease that was never taken.
-            None => match *leaseless_since.get_or_insert(seen.instant) + NODE_STARTUP_GRACE {
-                end if end > seen.instant => (None, Some(end - seen.instant)),
-                _ => {
-                    let lease = Id::new::<Lease>(Key::new(NODE_NAMESPACE, name));
-                    (Some(Premise::Gone(lease, None)), None)
-                }
-            },
-        };
+        let (silence, grace) = self.listen(node, seen);
 
         // The Node's cache may show the agent's return before the Lease's does. Without the
         // premise, a node that has just come back would be marked as silent again.
@@ -115,6 +104,52 @@ impl Controller for NodeLifecycle {
         plan.notes.extend(registered);
         plan.waking_after(grace)
     }
+}
+
+impl NodeLifecycle {
+    /// What shows that a node is silent, or else how long it has left if this controller must time it.
+    fn listen(&mut self, node: &Node, seen: &Observed) -> (Option<Premise>, Option<Duration>) {
+        let (lease, name) = (lease_of(node, seen.cluster), node.name_any());
+        let version = lease.and_then(ResourceExt::resource_version);
+        let heard = self
+            .known
+            .entry(name.clone())
+            .or_insert((None, seen.instant));
+        if heard.0 != version {
+            *heard = (version, seen.instant);
+        }
+        let (premise, patience) = match lease {
+            Some(lease) if has_expired(lease) => {
+                (Premise::unchanged(Item::of(lease)), Duration::ZERO)
+            }
+            Some(lease) if lease.annotations().contains_key(EPOCH_ANNOTATION) => {
+                return (None, None);
+            }
+            // The store cannot expire a Lease that is rewritten, as a kubelet's is, or was never taken.
+            Some(lease) => {
+                let period = lease
+                    .spec
+                    .as_ref()
+                    .and_then(|spec| spec.lease_duration_seconds);
+                (
+                    Premise::unchanged(Item::of(lease)),
+                    period.map_or(NODE_STARTUP_GRACE, seconds),
+                )
+            }
+            None => (
+                Premise::Gone(Id::new::<Lease>(Key::new(NODE_NAMESPACE, &name)), None),
+                NODE_STARTUP_GRACE,
+            ),
+        };
+        match patience.saturating_sub(seen.instant - heard.1) {
+            Duration::ZERO => (Some(premise), None),
+            left => (None, Some(left)),
+        }
+    }
+}
+
+pub fn is_ready(node: &Node) -> bool {
+    condition(node, READY) == Some("True")
 }
 
 /// The Event for a node that has been deleted.
@@ -167,10 +202,9 @@ fn mark_unknown(node: &Node, now: Timestamp) -> Option<Step> {
         }
     }
     let message = format!("Node {} status is now: NodeNotReady", node.name_any());
-    let was_ready = condition(node, READY) == Some("True");
     (marked != *node).then(|| Step {
         write: Write::UpdateStatus(marked.into()),
-        saved: was_ready.then(|| Note::normal(node, "NodeNotReady", message)),
+        saved: is_ready(node).then(|| Note::normal(node, "NodeNotReady", message)),
         refused: None,
     })
 }
@@ -195,16 +229,24 @@ fn mark_pods(node: &str, seen: &Observed) -> Vec<Step> {
 
 /// Each taint that this controller gives and takes, and whether the node should have it.
 fn managed_taints(node: &Node, cluster: &Cluster) -> Vec<(&'static str, &'static str, bool)> {
-    let any_up = cluster.all::<Node>().iter().any(|node| {
-        condition(node, READY) == Some("True") && !lease_of(node, cluster).is_some_and(has_expired)
-    });
+    let is_down = |node: &Node| !is_ready(node) || lease_of(node, cluster).is_some_and(has_expired);
+    let nodes = cluster.all::<Node>();
+    let (all, down) = (
+        nodes.iter().count(),
+        nodes.iter().filter(|node| is_down(node)).count(),
+    );
+    let is_outage = down >= OUTAGE.0 && down as f64 >= OUTAGE.1 * all as f64;
+    let is_evicting = |taint: &Taint| {
+        taint.effect == NO_EXECUTE && [NOT_READY, UNREACHABLE].contains(&&*taint.key)
+    };
+    let may_evict = down < all && (!is_outage || taint::of(node).iter().any(is_evicting));
     let ready = condition(node, READY);
     let (not_ready, unreachable) = (ready == Some("False"), ready == Some("Unknown"));
     let mut managed = vec![
         (NOT_READY, NO_SCHEDULE, not_ready || ready.is_none()),
-        (NOT_READY, NO_EXECUTE, not_ready && any_up),
+        (NOT_READY, NO_EXECUTE, not_ready && may_evict),
         (UNREACHABLE, NO_SCHEDULE, unreachable),
-        (UNREACHABLE, NO_EXECUTE, unreachable && any_up),
+        (UNREACHABLE, NO_EXECUTE, unreachable && may_evict),
         (UNSCHEDULABLE, NO_SCHEDULE, taint::is_cordoned(node)),
     ];
     let pressed = |type_| condition(node, type_) == Some("True");

@@ -4,13 +4,20 @@
 //! adopts a matching object that has no controller, and releases one of its own that no longer
 //! matches. Two controllers with overlapping selectors therefore never fight over an object.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use k8s_openapi::{
+    api::core::v1::ResourceQuota,
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
+};
 use kube::{Resource, ResourceExt};
-use quorumpi_api::{pod::controller_of, selector::Selector};
+use quorumpi_api::{
+    events::Note,
+    pod::controller_of,
+    selector::{Selector, selects},
+};
 
 use crate::{
     controller::{Change, Wake},
-    kind::{Item, Kind},
+    kind::{Item, Kind, Typed},
     plan::{Plan, Premise, Write},
 };
 
@@ -34,10 +41,18 @@ pub fn release(item: Item, uid: &str) -> Write {
     Write::SetOwners(item.into(), others.cloned().collect())
 }
 
-/// The controllers of kind `K` that a change to one of their kind of dependents concerns: the one
-/// that had or has it, or all in the namespace if it is there to be adopted.
-pub fn wake_controllers<K: k8s_openapi::Resource>(change: &Change) -> Vec<Wake> {
+/// The `K`s that a change concerns, given that their dependents are `D`s: the one that changed, the
+/// one that had or has the dependent, or all in the namespace if that is there to be adopted. A
+/// change to a quota concerns all too, since it may leave room for what was refused.
+pub fn wake_for<K: k8s_openapi::Resource, D: k8s_openapi::Resource>(change: &Change) -> Vec<Wake> {
     let kind = Kind::of::<K>();
+    if change.is::<K>() {
+        return vec![change.itself()];
+    } else if change.is::<ResourceQuota>() {
+        return vec![Wake::Every(kind, change.key().namespace)];
+    } else if !change.is::<D>() {
+        return Vec::new();
+    }
     let controllers = change.items().filter_map(|item| item.controller(kind));
     let mut wakes: Vec<Wake> = controllers.map(Wake::One).collect();
     if let Some((_, after)) = change.after
@@ -89,4 +104,30 @@ where
     }
     // An owner that has just been deleted must not take back the orphans that it left.
     Err(Plan::of(writes).provided([Premise::unchanged(me)]))
+}
+
+/// The plan, unless it would make something that `owner` could not keep. That happens when a
+/// selector names a label that the controller overwrites, and would repeat without end.
+pub fn if_claimable(owner: &impl Typed, selector: &LabelSelector, plan: Plan) -> Plan {
+    let is_stray = |write: &Write| match write {
+        Write::Create(new) => !selects(
+            Some(selector),
+            &new.item().meta.labels.clone().unwrap_or_default(),
+        ),
+        _ => false,
+    };
+    if !plan
+        .batches
+        .iter()
+        .flatten()
+        .any(|step| is_stray(&step.write))
+    {
+        return plan;
+    }
+    let why = "the selector names a label that the controller sets itself, and so would not match \
+        what that makes; take the label out of the selector";
+    Plan {
+        notes: vec![Note::warning(owner, "FailedCreate", why)],
+        ..Plan::default()
+    }
 }

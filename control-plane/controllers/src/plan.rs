@@ -4,16 +4,24 @@ use std::time::Duration;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, ReplicaSet},
-        core::v1::{Namespace, Node, Pod, ServiceAccount},
+        apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
+        autoscaling::v2::HorizontalPodAutoscaler,
+        batch::v1::{CronJob, Job},
+        core::v1::{Namespace, Node, Pod, ReplicationController, ResourceQuota, ServiceAccount},
+        policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::api::{DeleteParams, Preconditions};
-use quorumpi_api::events::Note;
+use quorumpi_api::{events::Note, selector::Selector};
 use serde::Serialize;
 
 use crate::kind::{Id, Item};
+
+/// The finalizer that holds an owner until its dependents have been set free.
+pub const ORPHAN: &str = "orphan";
+/// The one that holds it until they have gone.
+pub const FOREGROUND: &str = "foregroundDeletion";
 
 /// A controller's answer. The default is to do nothing until something changes.
 #[derive(Debug, Default)]
@@ -26,6 +34,8 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// When to look again, even if nothing changes.
     pub wake_after: Option<Duration>,
+    /// The namespace and selector of the pods to measure, in place of all the above.
+    pub question: Option<Box<(String, String)>>,
 }
 
 impl Plan {
@@ -37,6 +47,29 @@ impl Plan {
     /// A plan to do nothing but look again.
     pub fn wait(time: Duration) -> Self {
         Self::default().waking_after(Some(time))
+    }
+
+    /// A plan to find out what some pods use, and then to look again.
+    pub fn measure(namespace: &str, selector: &Selector) -> Self {
+        Self {
+            question: Some(Box::new((namespace.into(), selector.to_string()))),
+            ..Self::default()
+        }
+    }
+
+    /// Adds steps to the first batch, so that they are taken even if the others are refused.
+    pub fn alongside(mut self, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
+        match self.batches.first_mut() {
+            Some(first) => first.extend(steps.into_iter().map(Into::into)),
+            None => return self.then(steps),
+        }
+        self
+    }
+
+    /// Puts another plan's batches after this one's, and takes on its premises and its timer.
+    pub fn followed_by(mut self, mut next: Self) -> Self {
+        self.batches.append(&mut next.batches);
+        self.provided(next.premises).waking_after(next.wake_after)
     }
 
     /// Adds a batch.
@@ -135,13 +168,34 @@ pub enum Write {
     Finalize(Object),
     SetOwners(Target, Vec<OwnerReference>),
     SetFinalizers(Target, Vec<String>),
+    /// Sets a workload's number of replicas.
+    Scale(Target, i32),
     Delete(Target, DeleteParams),
+}
+
+/// The manner of deletion that takes an object's dependents along, which for a Job is not the
+/// default. A finalizer that the object was given beforehand has the last word.
+pub fn with_dependents(item: Item) -> DeleteParams {
+    let has = |finalizer| item.finalizers().iter().any(|held| held == finalizer);
+    match has(ORPHAN) || has(FOREGROUND) {
+        true => DeleteParams::default(),
+        false => DeleteParams::background(),
+    }
 }
 
 impl Write {
     /// Deletes an object gracefully, even if it has changed since it was seen.
     pub fn delete(item: Item) -> Self {
-        let manner = DeleteParams::default().preconditions(Preconditions {
+        Self::delete_anyway(item, with_dependents(item))
+    }
+
+    /// The same, without waiting for anybody to say that it has stopped.
+    pub fn force_delete(item: Item) -> Self {
+        Self::delete_anyway(item, with_dependents(item).grace_period(0))
+    }
+
+    fn delete_anyway(item: Item, manner: DeleteParams) -> Self {
+        let manner = manner.preconditions(Preconditions {
             uid: item.meta.uid.clone(),
             resource_version: None,
         });
@@ -174,6 +228,7 @@ impl Write {
             | Self::Finalize(object) => object.item().id(),
             Self::SetOwners(target, _)
             | Self::SetFinalizers(target, _)
+            | Self::Scale(target, _)
             | Self::Delete(target, _) => target.id.clone(),
         }
     }
@@ -204,4 +259,20 @@ macro_rules! objects {
     };
 }
 
-objects!(Deployment, Namespace, Node, Pod, ReplicaSet, ServiceAccount);
+objects!(
+    ControllerRevision,
+    CronJob,
+    DaemonSet,
+    Deployment,
+    HorizontalPodAutoscaler,
+    Job,
+    Namespace,
+    Node,
+    Pod,
+    PodDisruptionBudget,
+    ReplicaSet,
+    ReplicationController,
+    ResourceQuota,
+    ServiceAccount,
+    StatefulSet
+);

@@ -1,63 +1,74 @@
-//! Keeps as many pods as a ReplicaSet asks for.
+//! Keeps as many pods as a ReplicaSet, or a ReplicationController, asks for.
 //!
 //! It counts the set's active pods, and makes or deletes the difference. A pod that is being
-//! deleted does not count, so one evicted from a dead node is replaced at once. Pods are made in
-//! batches of 1, 2, 4, …, so that a template that the API refuses costs one request, not hundreds.
-//!
-//! Left out: upstream treats pods of about the same age as equals when it scales down; here the
-//! younger always goes first.
+//! deleted does not count, so one evicted from a dead node is replaced at once. It never looks
+//! inside a pod, so a changed template touches only those that are made afterwards.
 
-use std::{cmp::Reverse, collections::HashMap, time::Duration};
+use std::{borrow::Cow, collections::HashMap, marker::PhantomData};
 
 use k8s_openapi::{
     api::{
-        apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus},
+        apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetSpec, ReplicaSetStatus},
         core::v1::Pod,
     },
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::ResourceExt;
-use quorumpi_api::{events::Note, pod};
+use quorumpi_api::pod;
 
 use crate::{
     controller::{Controller, Observed, Trigger},
-    kind::{Id, Item},
+    kind::{Id, Item, Typed},
     namespace, ownership,
-    plan::{Plan, Premise, Step, Write},
+    plan::{Object, Plan, Premise, Write},
+    pods::{self, Availability, BURST},
 };
 
-/// How many pods one plan makes or deletes.
-const BURST: usize = 500;
-/// The characters of made-up names. Without vowels they spell no words.
-pub const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-/// How much of a set's name goes into its pods' names, which also serve as host names.
-const PREFIX_BYTES: usize = 58;
-/// The annotation by which a pod asks to be deleted sooner (lower) or later (higher).
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// The condition that says why pods could not be made or deleted.
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
-pub struct ReplicaSets;
+/// A kind that can be seen as a ReplicaSet.
+pub trait Replicated: Typed + Into<Object> {
+    const CONTROLLER: &str;
 
-impl Controller for ReplicaSets {
+    fn view(&self) -> Option<(Cow<'_, ReplicaSetSpec>, ReplicaSetStatus)>;
+
+    fn with_status(self, status: ReplicaSetStatus) -> Self;
+}
+
+impl Replicated for ReplicaSet {
+    const CONTROLLER: &str = "replicaset-controller";
+
+    fn view(&self) -> Option<(Cow<'_, ReplicaSetSpec>, ReplicaSetStatus)> {
+        Some((
+            Cow::Borrowed(self.spec.as_ref()?),
+            self.status.clone().unwrap_or_default(),
+        ))
+    }
+
+    fn with_status(self, status: ReplicaSetStatus) -> Self {
+        Self {
+            status: Some(status),
+            ..self
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Replicas<K>(PhantomData<K>);
+
+impl<K: Replicated> Controller for Replicas<K> {
     fn name(&self) -> &'static str {
-        "replicaset-controller"
+        K::CONTROLLER
     }
 
     fn trigger(&self) -> Trigger {
-        |change| {
-            if change.is::<Pod>() {
-                return ownership::wake_controllers::<ReplicaSet>(change);
-            }
-            Vec::from_iter(change.is::<ReplicaSet>().then(|| change.itself()))
-        }
+        ownership::wake_for::<K, Pod>
     }
 
     fn decide(&mut self, id: &Id, seen: &Observed) -> Plan {
-        let Some(set) = seen.cluster.get::<ReplicaSet>(&id.key) else {
-            return Plan::default();
-        };
-        let Some(spec) = &set.spec else {
+        let set = seen.cluster.get::<K>(&id.key);
+        let Some((set, (spec, before))) = set.zip(set.and_then(K::view)) else {
             return Plan::default();
         };
         let pods = seen.cluster.all::<Pod>().in_namespace(&id.key.namespace);
@@ -67,27 +78,25 @@ impl Controller for ReplicaSets {
             Err(first) => return first,
         };
 
-        let wanted = usize::try_from(replicas(set)).unwrap_or(0);
-        let leaving = Item::of(set).is_being_deleted()
-            || namespace::is_terminating(seen.cluster, &id.key.namespace);
+        let wanted = usize::try_from(spec.replicas.unwrap_or(1)).unwrap_or(0);
         let (plan, failure) = match wanted.abs_diff(pods.len()).min(BURST) {
-            count if count == 0 || leaving => (Plan::default(), None),
-            count if wanted > pods.len() => (grow(set, count, seen.seed), Some("FailedCreate")),
+            count if count == 0 || namespace::is_leaving(Item::of(set), seen.cluster) => {
+                (Plan::default(), None)
+            }
+            count if wanted > pods.len() => {
+                (grow(set, &spec, count, seen.seed), Some("FailedCreate"))
+            }
             count => (shrink(set, &pods, count, seen), Some("FailedDelete")),
         };
-        let (status, wake_after) = status(set, &pods, failure.zip(seen.refusal), seen);
-        let mut plan = plan.waking_after(wake_after);
-        if set.status.as_ref() != Some(&status) {
-            let mut set = set.clone();
-            set.status = Some(status);
-            // In the first batch, so that it is written even if the pods are refused.
-            let write = Write::UpdateStatus(set.into());
-            match plan.batches.first_mut() {
-                Some(first) => first.push(write.into()),
-                None => plan = plan.then([write]),
-            }
-        }
-        plan
+        let available = Availability::new(spec.min_ready_seconds, seen);
+        let status = ReplicaSetStatus {
+            observed_generation: set.meta().generation,
+            conditions: conditions(&before, failure.zip(seen.refusal), seen),
+            ..counts(&spec, &pods, &available)
+        };
+        let report =
+            (status != before).then(|| Write::UpdateStatus(set.clone().with_status(status).into()));
+        plan.alongside(report).waking_after(available.next(&pods))
     }
 }
 
@@ -96,73 +105,36 @@ pub fn replicas(set: &ReplicaSet) -> i32 {
     set.spec.as_ref().and_then(|s| s.replicas).unwrap_or(1)
 }
 
-fn grow(set: &ReplicaSet, count: usize, seed: u64) -> Plan {
+fn grow(set: &impl Typed, spec: &ReplicaSetSpec, count: usize, seed: u64) -> Plan {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut steps = (0..count).map(|_| create(set, &mut random));
-    let mut plan = Plan::default().provided([Premise::unchanged(Item::of(set))]);
-    for doubling in 0..=count.ilog2() {
-        plan = plan.then(steps.by_ref().take(1 << doubling));
-    }
-    plan
-}
-
-/// The name is chosen here, not by the API server, so that the request can be sent twice.
-fn create(set: &ReplicaSet, random: &mut fastrand::Rng) -> Step {
-    let template = set.spec.as_ref().and_then(|spec| spec.template.clone());
-    let template = template.unwrap_or_default();
-    let meta = template.metadata.unwrap_or_default();
-    let prefix = format!("{}-", set.name_any());
-    let mut name = prefix[..prefix.floor_char_boundary(PREFIX_BYTES)].to_owned();
-    name.extend((0..5).map(|_| char::from(NAME_ALPHABET[random.usize(..NAME_ALPHABET.len())])));
-    let created = Note::normal(set, "SuccessfulCreate", format!("Created pod: {name}"));
-    let pod = Pod {
-        metadata: ObjectMeta {
-            name: Some(name),
-            generate_name: Some(prefix),
-            namespace: set.namespace(),
-            labels: meta.labels,
-            annotations: meta.annotations,
-            finalizers: meta.finalizers,
-            owner_references: Some(vec![ownership::reference_to(set)]),
-            ..ObjectMeta::default()
-        },
-        spec: template.spec,
-        status: None,
-    };
-    let step = Write::Create(pod.into()).noting(created);
-    step.or_noting(Note::warning(set, "FailedCreate", "Error creating: "))
+    let pod = pods::from_template(set, &spec.template.clone().unwrap_or_default());
+    pods::slow_start(
+        set,
+        (0..count).map(|_| pods::create(set, pod.clone(), &mut random)),
+    )
 }
 
 /// Deletes the pods that will be missed least.
-fn shrink(set: &ReplicaSet, pods: &[&Pod], count: usize, seen: &Observed) -> Plan {
-    let mut crowding = crowding(set, seen);
-    let mut left = pods.to_vec();
-    let mut steps = Vec::new();
-    while steps.len() < count
-        && let Some(index) = (0..left.len()).min_by_key(|&index| worth(left[index], &crowding))
-    {
-        let victim = left.remove(index);
-        *crowding.entry(pod::node_name(victim)).or_default() -= 1;
-        let message = format!("Deleted pod: {}", victim.name_any());
-        let step = Write::delete(Item::of(victim))
-            .noting(Note::normal(set, "SuccessfulDelete", message))
-            .or_noting(Note::warning(set, "FailedDelete", "Error deleting: "));
-        steps.push(step);
-    }
+fn shrink(set: &impl Typed, pods: &[&Pod], count: usize, seen: &Observed) -> Plan {
+    let (crowding, mut pods) = (crowding(Item::of(set), seen), pods.to_vec());
+    let around = |pod| crowding.get(&pod::node_name(pod)).copied().unwrap_or(0);
+    pods.sort_by_cached_key(|pod| pods::worth(pod, around(pod), seen.now));
+    let steps = pods.iter().take(count).map(|pod| pods::delete(set, pod));
     Plan::of(steps).provided([Premise::unchanged(Item::of(set))])
 }
 
-/// How many active pods each node has of this set, and of the other sets of its Deployment.
-fn crowding<'a>(set: &ReplicaSet, seen: &Observed<'a>) -> HashMap<Option<&'a str>, i32> {
-    let namespace = Item::of(set).namespace();
-    let parent = pod::controller_of(&set.metadata);
-    let sets = seen.cluster.all::<ReplicaSet>().in_namespace(namespace);
-    let related = sets
-        .filter(|other| parent.is_some() && pod::controller_of(&other.metadata) == parent)
-        .chain([set]);
+/// How many active pods each node has of the Deployment that a set is part of.
+fn crowding<'a>(set: Item, seen: &Observed<'a>) -> HashMap<Option<&'a str>, usize> {
+    let parent = pod::controller_of(set.meta);
+    let sets = seen
+        .cluster
+        .all::<ReplicaSet>()
+        .in_namespace(set.namespace());
+    let related =
+        sets.filter(|other| parent.is_some() && pod::controller_of(&other.metadata) == parent);
     let uids: Vec<&str> = related.map(|set| Item::of(set).uid()).collect();
     let mut crowding = HashMap::new();
-    for pod in seen.cluster.all::<Pod>().in_namespace(namespace) {
+    for pod in seen.cluster.all::<Pod>().in_namespace(set.namespace()) {
         let owner = pod::controller_of(&pod.metadata);
         if pod::is_active(pod) && owner.is_some_and(|owner| uids.contains(&owner.uid.as_str())) {
             *crowding.entry(pod::node_name(pod)).or_default() += 1;
@@ -171,50 +143,30 @@ fn crowding<'a>(set: &ReplicaSet, seen: &Observed<'a>) -> HashMap<Option<&'a str
     crowding
 }
 
-/// Orders pods from the first to be deleted to the last. Each line breaks the ties of those above.
-fn worth(pod: &Pod, crowding: &HashMap<Option<&str>, i32>) -> impl Ord + use<> {
-    let cost = pod.annotations().get(DELETION_COST);
-    let containers = pod.status.iter().flat_map(|s| &s.container_statuses);
-    (
-        pod::node_name(pod).is_some(),
-        ["Pending", "Unknown", "Running"]
-            .iter()
-            .position(|phase| *phase == pod::phase(pod)),
-        pod::is_ready(pod),
-        cost.and_then(|cost| cost.parse::<i32>().ok()).unwrap_or(0),
-        Reverse(crowding.get(&pod::node_name(pod)).copied()),
-        Reverse(pod::ready_since(pod)),
-        Reverse(containers.flatten().map(|c| c.restart_count).max()),
-        Reverse(pod.creation_timestamp().map(|time| time.0)),
-    )
-}
-
-/// The set's status, and how long it is until a ready pod will have been so for `minReadySeconds`.
-fn status(
-    set: &ReplicaSet,
-    pods: &[&Pod],
-    failure: Option<(&str, &str)>,
-    seen: &Observed,
-) -> (ReplicaSetStatus, Option<Duration>) {
-    let spec = set.spec.as_ref();
-    let min_ready = spec.and_then(|spec| spec.min_ready_seconds).unwrap_or(0);
-    let min_ready = Duration::from_secs(min_ready.try_into().unwrap_or(0));
-    let probation = |pod: &Pod| {
-        let since = pod::ready_since(pod).filter(|_| !min_ready.is_zero())?;
-        seen.remaining(since, min_ready)
-    };
-    let labels = spec.and_then(|spec| spec.template.as_ref()?.metadata.as_ref()?.labels.as_ref());
+fn counts(spec: &ReplicaSetSpec, pods: &[&Pod], available: &Availability) -> ReplicaSetStatus {
+    let labels = spec
+        .template
+        .as_ref()
+        .and_then(|t| t.metadata.as_ref()?.labels.as_ref());
     let fully_labelled = |pod: &Pod| {
         let mut wanted = labels.into_iter().flatten();
         wanted.all(|(key, value)| pod.labels().get(key) == Some(value))
     };
-    let count = |test: &dyn Fn(&Pod) -> bool| {
-        let count = pods.iter().filter(|pod| test(pod)).count();
-        i32::try_from(count).ok().filter(|count| *count > 0)
-    };
+    ReplicaSetStatus {
+        replicas: pods::count(pods, |_| true),
+        fully_labeled_replicas: pods::shown(pods::count(pods, fully_labelled)),
+        ready_replicas: pods::shown(pods::count(pods, pod::is_ready)),
+        available_replicas: pods::shown(pods::count(pods, |pod| available.has(pod))),
+        ..ReplicaSetStatus::default()
+    }
+}
 
-    let old = set.status.as_ref().and_then(|s| s.conditions.clone());
-    let mut conditions = old.unwrap_or_default();
+fn conditions(
+    before: &ReplicaSetStatus,
+    failure: Option<(&str, &str)>,
+    seen: &Observed,
+) -> Option<Vec<ReplicaSetCondition>> {
+    let mut conditions = before.conditions.clone().unwrap_or_default();
     match failure {
         None => conditions.retain(|known| known.type_ != REPLICA_FAILURE),
         // Each refusal names another pod. Writing each would wake this controller without end.
@@ -230,14 +182,5 @@ fn status(
             last_transition_time: Some(Time(seen.now)),
         }),
     }
-    let status = ReplicaSetStatus {
-        replicas: count(&|_| true).unwrap_or(0),
-        fully_labeled_replicas: count(&fully_labelled),
-        ready_replicas: count(&pod::is_ready),
-        available_replicas: count(&|pod| pod::is_ready(pod) && probation(pod).is_none()),
-        observed_generation: set.metadata.generation,
-        conditions: (!conditions.is_empty()).then_some(conditions),
-        terminating_replicas: None,
-    };
-    (status, pods.iter().filter_map(|pod| probation(pod)).min())
+    (!conditions.is_empty()).then_some(conditions)
 }

@@ -13,7 +13,11 @@ mod execute;
 mod premise;
 mod queue;
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use kube::Client;
@@ -85,26 +89,32 @@ async fn drive(mut controller: Box<dyn Controller>, executor: Arc<Executor>, clo
     }
 
     let mut queue = Queue::default();
-    let mut under_way = FuturesUnordered::new();
+    let (mut under_way, mut questions) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let mut answers = BTreeMap::new();
     loop {
         // The wakes are taken first, so that the picture shows the changes behind them.
         let wakes = mem::take(&mut *inbox.wakes.lock());
         let (cluster, instant) = (executor.cluster(), Instant::now());
         queue.wake(resolve(wakes, &cluster), instant);
-        while under_way.len() < CONCURRENT_PLANS
+        while under_way.len() + questions.len() < CONCURRENT_PLANS
             && let Some(id) = queue.pop()
         {
+            let readings = answers.remove(&id);
             let seen = Observed {
                 cluster: &cluster,
                 now: clock.now(),
                 instant,
                 seed: fastrand::u64(..),
                 refusal: queue.refusal(&id),
+                readings: readings.as_ref(),
             };
             let mut plan = controller.decide(&id, &seen);
             plan.notes.drain(..).for_each(|note| recorder.record(note));
             queue.set_timer(&id, plan.wake_after.and_then(|t| instant.checked_add(t)));
-            if plan.batches.is_empty() {
+            if let Some(question) = plan.question {
+                let answer = executor.measure(*question);
+                questions.push(async move { (id, answer.await) });
+            } else if plan.batches.is_empty() {
                 queue.finish(id, Ok(()), instant);
             } else {
                 let outcome = executor.execute(plan, &recorder);
@@ -118,6 +128,10 @@ async fn drive(mut controller: Box<dyn Controller>, executor: Arc<Executor>, clo
         tokio::select! {
             () = inbox.arrived.notified() => {}
             () = sleep_until(timer.unwrap_or(instant)), if timer.is_some() => {}
+            Some((id, readings)) = questions.next() => {
+                answers.insert(id.clone(), readings);
+                queue.resume(id);
+            }
             Some((id, outcome)) = under_way.next() => {
                 if let Err(failure) = &outcome {
                     failure.log(name, &id);

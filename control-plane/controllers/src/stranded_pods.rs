@@ -1,20 +1,25 @@
-//! Removes the pods that are bound to a node that does not exist.
+//! Removes the pods whose end no agent will ever confirm.
 //!
-//! No agent will ever confirm that such a pod has stopped, so it is deleted without a grace period.
-//! That is how `kubectl delete node` clears the `Terminating` pods of a board that is gone for good.
+//! Such a pod is marked as failed, and deleted without a grace period. There are two ways to say that
+//! a board is off for good, and so to clear its `Terminating` pods: delete its Node, or taint that
+//! as out of service.
 //!
 //! Left out: a limit on the number of finished pods that are kept.
 
 use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::DeleteParams;
-use quorumpi_api::{cache::Key, pod};
+use quorumpi_api::{
+    cache::Key,
+    pod,
+    taint::{self, OUT_OF_SERVICE},
+};
 use tokio::time::Instant;
 
 use crate::{
     controller::{Controller, Observed, Trigger, Wake},
     kind::{Id, Item},
+    node_lifecycle::is_ready,
     plan::{Plan, Premise, Write},
 };
 
@@ -41,27 +46,60 @@ impl Controller for StrandedPods {
     }
 
     fn decide(&mut self, id: &Id, seen: &Observed) -> Plan {
-        if seen.cluster.item(id).is_some() {
-            self.due.insert(id.key.clone(), seen.instant);
-            return Plan::default();
-        }
         // A pod with no grace left is held only by its finalizers.
-        let stranded = seen.cluster.all::<Pod>().iter().filter(|pod| {
-            pod::node_name(pod) == Some(&id.key.name)
-                && pod.metadata.deletion_grace_period_seconds != Some(0)
-        });
-        let at_once = DeleteParams::default().grace_period(0);
-        let deletions: Vec<Write> = stranded
-            .map(|pod| Write::delete_unchanged(Item::of(&**pod), at_once.clone()))
-            .collect();
-        if deletions.is_empty() {
+        let pods = seen
+            .cluster
+            .all::<Pod>()
+            .iter()
+            .map(|pod| &**pod)
+            .filter(|pod| {
+                pod::node_name(pod) == Some(&id.key.name)
+                    && pod.metadata.deletion_grace_period_seconds != Some(0)
+            });
+        if let Some(node) = seen.cluster.get::<Node>(&id.key) {
+            self.due.insert(id.key.clone(), seen.instant);
+            if is_ready(node)
+                || taint::of(node)
+                    .iter()
+                    .all(|taint| taint.key != OUT_OF_SERVICE)
+            {
+                return Plan::default();
+            }
+            let stuck = pods
+                .filter(|pod| Item::of(*pod).is_being_deleted())
+                .cloned();
+            return remove(stuck.collect()).provided([Premise::unchanged(Item::of(node))]);
+        }
+        let explain = |pod: &Pod| {
+            let explained = pod::disrupted(
+                pod,
+                "DeletionByPodGC",
+                "PodGC: node no longer exists",
+                seen.now,
+            );
+            explained.unwrap_or_else(|| pod.clone())
+        };
+        let stranded = Vec::from_iter(pods.map(explain));
+        if stranded.is_empty() {
             self.due.remove(&id.key);
             return Plan::default();
         }
         let due = self.due.entry(id.key.clone());
         match *due.or_insert(seen.instant + QUARANTINE) - seen.instant {
-            Duration::ZERO => Plan::of(deletions).provided([Premise::Gone(id.clone(), None)]),
+            Duration::ZERO => remove(stranded).provided([Premise::Gone(id.clone(), None)]),
             left => Plan::wait(left),
         }
     }
+}
+
+fn remove(pods: Vec<Pod>) -> Plan {
+    let deletions = Vec::from_iter(pods.iter().map(|pod| Write::force_delete(Item::of(pod))));
+    let failures = pods
+        .into_iter()
+        .filter(|pod| !pod::has_finished(pod))
+        .map(|mut pod| {
+            pod.status.get_or_insert_default().phase = Some("Failed".into());
+            Write::UpdateStatus(pod.into())
+        });
+    Plan::of(failures).then(deletions)
 }

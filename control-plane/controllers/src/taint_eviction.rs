@@ -9,7 +9,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodCondition, Taint};
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use quorumpi_api::{
     cache::Key,
     events::Note,
@@ -97,15 +97,9 @@ fn patience(pod: &Pod, taints: &[&Taint]) -> Option<Duration> {
 
 /// Says in the pod's status that it ends through no fault of its own.
 fn mark(pod: &Pod, seen: &Observed) -> Option<Write> {
-    let condition = PodCondition {
-        type_: "DisruptionTarget".into(),
-        status: "True".into(),
-        reason: Some("DeletionByTaintManager".into()),
-        message: Some("Taint manager: deleting due to NoExecute taint".into()),
-        observed_generation: pod.metadata.generation,
-        ..PodCondition::default()
-    };
-    pod::with_condition(pod, condition, seen.now).map(|pod| Write::UpdateStatus(pod.into()))
+    let why = "Taint manager: deleting due to NoExecute taint";
+    let marked = pod::disrupted(pod, "DeletionByTaintManager", why, seen.now)?;
+    Some(Write::UpdateStatus(marked.into()))
 }
 
 fn note(pod: &Pod, action: &str) -> Note {

@@ -3,11 +3,15 @@
 //! A [`World`] holds objects, shows each change to the controllers' real triggers, and applies the
 //! plans that they make, until all is quiet. Time passes only when a test says so.
 
+mod autoscalers;
+mod budgets;
 mod cleanup;
 mod deployments;
+mod jobs;
 mod nodes;
 mod replica_sets;
 mod runner;
+mod sets;
 mod world;
 
 pub use world::Codec;

@@ -1,24 +1,21 @@
 //! A Deployment's ReplicaSets as its revisions: their names, numbers and annotations.
 //!
-//! The `pod-template-hash` label keeps the sets' selectors apart. Its value is our own hash of the
-//! template, so it differs from what upstream gives the same template.
+//! The `pod-template-hash` label keeps the sets' selectors apart.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::{
-        apps::v1::{ReplicaSet, ReplicaSetSpec},
-        core::v1::PodTemplateSpec,
-    },
+    api::apps::v1::{ReplicaSet, ReplicaSetSpec},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
 use super::Rollout;
-use crate::{ownership, replica_set::NAME_ALPHABET};
+use crate::{
+    ownership,
+    template::{self, HASH_LABEL},
+};
 
-const HASH_LABEL: &str = "pod-template-hash";
 /// A set's place in the history. The Deployment carries its new set's.
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
 /// The revisions that a set had before it was rolled back to.
@@ -37,8 +34,6 @@ const NOT_INHERITED: [&str; 5] = [
 ];
 /// How many former revisions a set remembers.
 const HISTORY_LENGTH: usize = 100;
-/// How much of a Deployment's name fits into a set's, beside the hash.
-const NAME_BYTES: usize = 242;
 
 /// The number in one of a set's annotations.
 pub fn annotated<N: std::str::FromStr>(set: &ReplicaSet, annotation: &str) -> Option<N> {
@@ -48,48 +43,6 @@ pub fn annotated<N: std::str::FromStr>(set: &ReplicaSet, annotation: &str) -> Op
 /// A set's revision.
 pub fn number(set: &ReplicaSet) -> i64 {
     annotated(set, REVISION).unwrap_or(0)
-}
-
-/// What makes two templates the same. Clients differ in whether they leave an empty field out or
-/// write it as `{}`, and `kubectl rollout undo` sends a template back in its own spelling.
-pub fn essence(template: &PodTemplateSpec) -> Value {
-    fn prune(value: &mut Value) -> bool {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|_, field| prune(field));
-                fields.sort_keys();
-                !fields.is_empty()
-            }
-            Value::Array(items) => {
-                for item in items.iter_mut() {
-                    prune(item);
-                }
-                !items.is_empty()
-            }
-            other => !other.is_null(),
-        }
-    }
-    let mut essence = json!(template);
-    if let Some(Value::Object(labels)) = essence.pointer_mut("/metadata/labels") {
-        labels.remove(HASH_LABEL);
-    }
-    prune(&mut essence);
-    essence
-}
-
-/// FNV-1a, which, unlike the standard library's hash, stays the same from one release to the next.
-fn hash(template: &PodTemplateSpec, collisions: i32) -> String {
-    let text = format!("{}{collisions}", essence(template));
-    let mut hash = text.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    });
-    let base = NAME_ALPHABET.len() as u64;
-    let digit = |_| {
-        let digit = NAME_ALPHABET[(hash % base) as usize];
-        hash /= base;
-        char::from(digit)
-    };
-    (0..10).map(digit).collect()
 }
 
 impl Rollout<'_> {
@@ -103,7 +56,7 @@ impl Rollout<'_> {
     pub(super) fn new_set(&self, size: i32) -> ReplicaSet {
         let status = self.deployment.status.as_ref();
         let collisions = status.and_then(|status| status.collision_count);
-        let hash = hash(&self.spec.template, collisions.unwrap_or(0));
+        let hash = template::hash(&self.spec.template, collisions.unwrap_or(0));
         let label = |labels: &mut Option<BTreeMap<String, String>>| {
             let labels = labels.get_or_insert_default();
             labels.insert(HASH_LABEL.into(), hash.clone());
@@ -111,11 +64,9 @@ impl Rollout<'_> {
         };
         let (mut template, mut selector) = (self.spec.template.clone(), self.spec.selector.clone());
         label(&mut selector.match_labels);
-        let name = self.deployment.name_any();
-        let name = name[..name.floor_char_boundary(NAME_BYTES)].trim_end_matches('.');
         let set = ReplicaSet {
             metadata: ObjectMeta {
-                name: Some(format!("{name}-{hash}")),
+                name: Some(template::name(&self.deployment.name_any(), &hash)),
                 namespace: self.deployment.namespace(),
                 labels: Some(label(&mut template.metadata.get_or_insert_default().labels)),
                 owner_references: Some(vec![ownership::reference_to(self.deployment)]),

@@ -20,6 +20,8 @@ use super::{
 };
 use crate::{
     controller::Observed,
+    plan::Write,
+    pods::shown,
     replica_set::{REPLICA_FAILURE, replicas},
 };
 
@@ -27,6 +29,11 @@ const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 const PAUSED: &str = "DeploymentPaused";
+pub const REFUSED: &str = "ReplicaSetCreateError";
+
+pub fn refusal(set: &str, why: &str) -> String {
+    format!("Failed to create new replica set {set:?}: {why}")
+}
 
 /// What the present step does that the sets do not show yet.
 pub enum Milestone {
@@ -92,8 +99,20 @@ impl Rollout<'_> {
         (deployment, deadline)
     }
 
+    /// The write that says why the new set cannot be made, unless the status says so already.
+    pub(super) fn report_refusal(&self, set: &str, why: &str, seen: &Observed) -> Option<Write> {
+        let mut deployment = self.deployment.clone();
+        let status = deployment.status.get_or_insert_default();
+        let mut conditions = Conditions {
+            list: status.conditions.take().unwrap_or_default(),
+            now: seen.now,
+        };
+        conditions.set(PROGRESSING, "False", REFUSED, refusal(set, why));
+        status.conditions = Some(conditions.list);
+        (deployment != *self.deployment).then(|| Write::UpdateStatus(deployment.into()))
+    }
+
     fn counts(&self) -> DeploymentStatus {
-        let shown = |count: i32| (count > 0).then_some(count);
         let available = total(self.sets(), available);
         DeploymentStatus {
             observed_generation: self.deployment.metadata.generation,
@@ -152,8 +171,8 @@ impl Rollout<'_> {
                 COMPLETE,
                 format!("{subject} has successfully progressed."),
             )),
-            _ if last == Some(COMPLETE) && all_new => return None,
-            _ if moved || last.is_none() || last == Some(COMPLETE) => {
+            _ if last == Some(COMPLETE) && (all_new || self.new.is_none()) => return None,
+            _ if moved || matches!(last, None | Some(COMPLETE | REFUSED)) => {
                 let message = format!("{subject} is progressing.");
                 conditions.renew(PROGRESSING, "True", "ReplicaSetUpdated", message);
                 None

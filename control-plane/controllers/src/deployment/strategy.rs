@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 
 use k8s_openapi::{api::apps::v1::ReplicaSet, apimachinery::pkg::util::intstr::IntOrString};
+use quorumpi_api::quantity::portion;
 
 use super::{
     Resize, Rollout, available,
@@ -16,17 +17,14 @@ use super::{
 use crate::replica_set::replicas;
 
 /// `maxSurge` and `maxUnavailable`, unless the Deployment says otherwise.
-const DEFAULT_PERCENT: u32 = 25;
+const DEFAULT_PORTION: &str = "25%";
 
-/// A number of pods, given outright or as a percentage of `whole`.
 fn pods(amount: Option<&IntOrString>, whole: i32, round_up: bool) -> i32 {
-    let percent = match amount {
-        Some(IntOrString::Int(pods)) => return (*pods).max(0),
-        Some(IntOrString::String(text)) => text.trim_end_matches('%').parse().unwrap_or(0),
-        None => DEFAULT_PERCENT,
-    };
-    let hundredths = i64::from(percent) * i64::from(whole) + if round_up { 99 } else { 0 };
-    i32::try_from(hundredths / 100).unwrap_or(i32::MAX)
+    portion(
+        amount.unwrap_or(&IntOrString::String(DEFAULT_PORTION.into())),
+        whole,
+        round_up,
+    )
 }
 
 /// A set's available pods, without those that it has been told to delete and still counts.

@@ -8,12 +8,13 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::{
     Client,
-    api::{Patch, PatchParams, PostParams},
-    core::request,
+    api::{ListParams, Patch, PatchParams, PostParams},
+    core::{Request, request},
 };
 use quorumpi_api::{
     delivery::{Fate, deliver},
     events::Recorder,
+    usage,
 };
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -21,6 +22,7 @@ use tokio::time::timeout;
 use super::premise;
 use crate::{
     cluster::{AnyCache, AnySnapshot, Cluster},
+    controller::Readings,
     kind::{Id, Kind},
     plan::{Plan, Step, Target, Write},
 };
@@ -92,6 +94,17 @@ impl Executor {
         }
         self.catch_up(&sent).await;
         outcome
+    }
+
+    /// Asks the metrics API about the pods that match a selector.
+    pub async fn measure(&self, (namespace, selector): (String, String)) -> Readings {
+        let requests = Request::new(format!(
+            "/apis/{}/namespaces/{namespace}/pods",
+            usage::API_VERSION
+        ));
+        let request = requests.list(&ListParams::default().labels(&selector));
+        let list = async { premise::list(&self.client, request?).await };
+        list.await.map_err(|failure| failure.to_string())
     }
 
     async fn take(&self, step: Step, recorder: &Recorder) -> (Write, Fate) {
@@ -183,6 +196,11 @@ fn encode(write: &Write) -> Result<http::Request<Vec<u8>>, request::Error> {
         Write::SetFinalizers(target, finalizers) => {
             let finalizers = (!finalizers.is_empty()).then_some(finalizers);
             set_metadata(target, "finalizers", json!(finalizers))
+        }
+        Write::Scale(target, replicas) => {
+            let metadata = json!({"resourceVersion": target.resource_version});
+            let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"replicas": replicas}}));
+            requests.patch_subresource("scale", name, &PatchParams::default(), &patch)
         }
         Write::Delete(_, manner) => requests.delete(name, manner),
     }

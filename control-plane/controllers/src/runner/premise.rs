@@ -18,8 +18,8 @@ use crate::{
 };
 
 #[derive(Deserialize)]
-struct List {
-    items: Option<Vec<PartialObjectMeta>>,
+struct List<T> {
+    items: Option<Vec<T>>,
 }
 
 /// Succeeds if the premise holds at this moment.
@@ -70,14 +70,21 @@ async fn any(
         }
         let kind = row.kind;
         let request = kind.requests(namespace).list(&ListParams::default())?;
-        let list = read::<List>(client, request).await?;
-        let objects = list.and_then(|list| list.items).unwrap_or_default();
+        let objects: Vec<PartialObjectMeta> = list(client, request).await?;
         let mut metas = objects.iter().map(|object| &object.metadata);
         if metas.any(|meta| test(Item { kind, meta })) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+pub async fn list<T: DeserializeOwned>(
+    client: &Client,
+    request: http::Request<Vec<u8>>,
+) -> Result<Vec<T>, Failure> {
+    let list = read::<List<T>>(client, request).await?;
+    Ok(list.and_then(|list| list.items).unwrap_or_default())
 }
 
 async fn read<T: DeserializeOwned>(

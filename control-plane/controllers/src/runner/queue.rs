@@ -80,6 +80,13 @@ impl Queue {
         }
     }
 
+    /// Puts an object back in the line, its plan having been only a question.
+    pub fn resume(&mut self, id: Id) {
+        self.under_way.remove(&id);
+        self.woken.remove(&id);
+        self.push(id);
+    }
+
     /// Sets or clears an object's one timer.
     pub fn set_timer(&mut self, id: &Id, due: Option<Instant>) {
         if let Some((id, old)) = self.timer_of.remove_entry(id) {

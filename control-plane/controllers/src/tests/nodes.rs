@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod},
 };
 use kube::api::DeleteParams;
-use quorumpi_api::lease::EXPIRED_ANNOTATION;
+use quorumpi_api::lease::{EPOCH_ANNOTATION, EXPIRED_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::{
@@ -42,7 +42,7 @@ fn report(world: &mut World, node: &str, ready: &str) {
 }
 
 fn expire(world: &mut World, node: &str, expired: bool) {
-    let annotations = json!({EXPIRED_ANNOTATION: expired.to_string()});
+    let annotations = json!({EPOCH_ANNOTATION: "1", EXPIRED_ANNOTATION: expired.to_string()});
     let lease = format!("kube-node-lease/{node}");
     world.apply::<Lease>(&lease, json!({"metadata": {"annotations": annotations}}));
 }
@@ -138,6 +138,44 @@ fn nothing_is_evicted_while_every_node_is_down() {
     report(&mut world, "b", "True");
     world.wait(1000);
     assert!(is_evicted(&world, "p"));
+}
+
+#[test]
+fn once_most_nodes_are_down_no_more_of_them_lose_their_pods() {
+    let mut world = cluster();
+    for (node, expired) in [("c", true), ("d", true), ("e", false)] {
+        report(&mut world, node, "True");
+        expire(&mut world, node, expired);
+    }
+    world.settle();
+    expire(&mut world, "a", true);
+    world.wait(60_000);
+    assert_eq!(
+        (taints(&world, "a").len(), taints(&world, "c").len()),
+        (1, 2)
+    );
+    assert!(!is_evicted(&world, "p"));
+    expire(&mut world, "c", false);
+    report(&mut world, "c", "True");
+    world.wait(1000);
+    assert!(is_evicted(&world, "p"));
+}
+
+#[test]
+fn a_lease_that_is_rewritten_as_a_kubelets_is_runs_out_too() {
+    let mut world = cluster();
+    report(&mut world, "c", "True");
+    for (wait, expected) in [(39_999, "True"), (39_999, "True"), (40_000, "Unknown")] {
+        world.apply::<Lease>(
+            "kube-node-lease/c",
+            json!({"spec": {"leaseDurationSeconds": 40}}),
+        );
+        world.wait(wait);
+        assert_eq!(
+            condition(&world.get::<Node>("c"), "Ready")["status"],
+            expected
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{
     apps::v1::ReplicaSet,
-    core::v1::{Node, Pod},
+    core::v1::{ConfigMap, Node, Pod},
 };
 use serde_json::json;
 
@@ -41,8 +41,11 @@ fn a_matching_orphan_is_adopted_and_a_relabelled_pod_is_released_and_replaced() 
 }
 
 #[test]
-fn scaling_down_takes_the_unbound_then_the_unready_then_the_crowded_and_young() {
+fn scaling_down_takes_the_unbound_then_the_unready_then_the_crowded_and_much_younger() {
     let mut world = World::new(0);
+    world.apply::<ConfigMap>("parent", json!({}));
+    let uid = &world.get::<ConfigMap>("parent")["metadata"]["uid"];
+    let parent = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "parent", "uid": uid, "controller": true}]);
     for (pod, node) in [
         ("old", "a"),
         ("young", "a"),
@@ -59,12 +62,15 @@ fn scaling_down_takes_the_unbound_then_the_unready_then_the_crowded_and_young() 
         if !pod.starts_with("un") {
             world.make_ready(pod);
         }
-        world.wait(1000);
+        world.wait(if pod == "old" { 60_000 } else { 1000 });
     }
     world.events.clear();
-    world.apply::<ReplicaSet>("web", json!({"spec": web(1, "v1")}));
+    world.apply::<ReplicaSet>(
+        "web",
+        json!({"metadata": {"ownerReferences": parent}, "spec": web(1, "v1")}),
+    );
     world.settle();
-    let order = ["unbound", "unready", "young", "alone"];
+    let order = ["unbound", "unready", "young", "old"];
     assert_eq!(
         world.events,
         order.map(|pod| format!("SuccessfulDelete: Deleted pod: {pod}"))

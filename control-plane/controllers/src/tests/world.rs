@@ -10,7 +10,10 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::api::{DeleteParams, PropagationPolicy};
-use quorumpi_api::cache::{Cacheable, Key, Snapshot};
+use quorumpi_api::{
+    cache::{Cacheable, Key, Snapshot},
+    timing::Profile,
+};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -62,6 +65,8 @@ pub struct World {
     pub revision: u64,
     /// Each Event, as `reason: message`.
     pub events: Vec<String>,
+    /// What the metrics API says.
+    pub readings: Vec<Value>,
 }
 
 /// The `K` of this name, in the namespace `ns` if it needs one and the name gives none.
@@ -90,6 +95,7 @@ impl World {
             random: fastrand::Rng::with_seed(seed),
             revision: 0,
             events: Vec::new(),
+            readings: Vec::new(),
         };
         world.take_over();
         world
@@ -98,7 +104,7 @@ impl World {
     /// Replaces the controllers with fresh ones, as when another board takes the lease.
     pub fn take_over(&mut self) {
         let pod_range = "10.244.0.0/23".parse().unwrap();
-        self.controllers = crate::controllers(Settings { pod_range });
+        self.controllers = crate::controllers(Settings { pod_range }, Profile::Fast.autoscaling());
         self.timers.clear();
         for (id, object) in self.objects.clone() {
             self.announce(&id, None, Some(&object));
@@ -182,6 +188,17 @@ impl World {
 
     /// Gives one controller one look, if any is due.
     pub fn step(&mut self) -> bool {
+        self.step_up_to(usize::MAX)
+    }
+
+    /// The same, but the board loses its power partway through the plan.
+    pub fn stumble(&mut self) {
+        let writes = self.random.usize(..4);
+        self.step_up_to(writes);
+        self.take_over();
+    }
+
+    fn step_up_to(&mut self, writes: usize) -> bool {
         let Some(look) = self.random.choice(&self.woken).cloned() else {
             return false;
         };
@@ -191,7 +208,7 @@ impl World {
         self.timers
             .extend(plan.wake_after.map(|time| (look, self.elapsed + time)));
         let mut notes = plan.notes;
-        for step in plan.batches.into_iter().flatten() {
+        for step in plan.batches.into_iter().flatten().take(writes) {
             self.write(step.write);
             notes.extend(step.saved);
         }
@@ -207,13 +224,20 @@ impl World {
     }
 
     fn decide(&mut self, controller: usize, id: &Id, refusal: Option<&str>) -> Plan {
-        let seen = Observed {
+        let readings = Ok(serde_json::from_value(json!(self.readings)).unwrap());
+        let mut seen = Observed {
             cluster: &self.cluster,
             now: self.now(),
             instant: self.start + self.elapsed,
             seed: self.random.u64(..),
             refusal,
+            readings: None,
         };
+        let plan = self.controllers[controller].decide(id, &seen);
+        if plan.question.is_none() {
+            return plan;
+        }
+        seen.readings = Some(&readings);
         self.controllers[controller].decide(id, &seen)
     }
 
@@ -234,6 +258,7 @@ impl World {
             }
             Write::SetOwners(_, owners) => object["metadata"]["ownerReferences"] = json!(owners),
             Write::SetFinalizers(_, held) => object["metadata"]["finalizers"] = json!(held),
+            Write::Scale(_, replicas) => object["spec"]["replicas"] = json!(replicas),
             Write::Delete(_, manner) => return self.remove(&id, &manner),
         }
         self.store(&id, object);
