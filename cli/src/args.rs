@@ -12,7 +12,7 @@ use crate::{
     client::{BoardArg, ClusterArg},
     init, join, kubeconfig,
     lab::{self, Backend, Cord, Folder, MAX_WORKERS, QemuArgs, Role},
-    member, recover, role, token,
+    member, recover, role, token, trace,
 };
 
 /// A Kubernetes control plane for Raspberry Pis, made to be unplugged
@@ -60,6 +60,8 @@ Examples:
         #[command(flatten)]
         cluster: ClusterArg,
     },
+    /// Show why the scheduler chose a pod's node, or found none
+    Trace(trace::Args),
     /// List or remove the store's members, or move its leadership
     Member(member::Args),
     /// Save, check, restore and schedule backups

@@ -21,6 +21,7 @@ mod self_test;
 mod status;
 mod terminal;
 mod token;
+mod trace;
 
 use std::{io, process::ExitCode};
 
@@ -34,6 +35,7 @@ pub fn main() -> ExitCode {
     report(|| match Args::parse().command {
         Command::Lab { folder, command } => lab::run(&folder.resolve()?, command),
         Command::Status { json, cluster } => block_on(status::run(&cluster, json)),
+        Command::Trace(args) => block_on(trace::run(args)),
         Command::Member(args) => block_on(member::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
         Command::Recover(args) => block_on(recover::run(args)),
