@@ -27,13 +27,14 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-.PHONY: help demo test simulate lint soak bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
+.PHONY: help demo test simulate record-upstream lint soak bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build, start a lab, and pull its plugs'
 	@echo 'make test         run the tests'
 	@echo 'make simulate     run the store under simulated faults; SEEDS=17..18 replays one seed'
+	@echo 'make record-upstream  record what Kubernetes makes of the conformance scenarios'
 	@echo 'make lint         check formatting and run the linters'
 	@echo 'make dist         build programs, packages and the bundle for boards, in dist/'
 	@echo 'make dist-arm64   build the arm64 programs and package alone'
@@ -67,6 +68,10 @@ endif
 simulate:
 	SEEDS=$(SEEDS) RUSTFLAGS='--cfg tokio_unstable' cargo test --package quorumpi-store --lib --locked \
 		--profile simulation -- --ignored --nocapture --test-threads 1 simulation::
+
+record-upstream:
+	programs="$$(scripts/upstream.sh)" && UPSTREAM_BIN="$$programs" KUBECTL="$$programs/kubectl" \
+		cargo test --workspace --locked --test conformance -- --ignored --nocapture
 
 lint:
 	@scripts/setup.sh lint
