@@ -115,6 +115,8 @@ fn an_ordinary_user_can_run_hello_and_pull_a_plug() {
             .uid(),
         0
     );
+    // These containers have no cgroups, so their processes are added up.
+    lab.until_kubectl_says("top pods", &["hello-", "Mi"]);
     let leader = lab.leader(&[]);
     lab.must(&format!("unplug {leader} power"));
     lab.leader(&[&leader]);

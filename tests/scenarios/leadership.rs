@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Lab, Signal, assert_mentions, run, signal, throughout, until};
+use crate::harness::{Lab, Signal, assert_mentions, manager, run, signal, throughout, until};
 
 #[test]
 fn two_leader_leds_are_never_on_together() {
@@ -42,14 +42,6 @@ fn a_replugged_follower_leaves_the_leader_in_place() {
             );
         }
     }
-}
-
-/// The board that holds the controller manager's lease, and the lease's epoch.
-fn manager(status: &Value) -> Option<(String, u64)> {
-    let mut leases = status["leases"].as_array()?.iter();
-    let lease = leases.find(|l| l["name"] == "kube-controller-manager" && l["expired"] == false)?;
-    let (board, _) = lease["holder"].as_str()?.split_once('_')?;
-    Some((board.into(), lease["epoch"].as_u64()?))
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod bench;
 mod black_box;
 mod button;
 mod command;
+mod controllers;
 mod disasters;
 mod growth;
 mod harness;

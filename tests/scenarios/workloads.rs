@@ -2,14 +2,6 @@
 
 use crate::harness::{Lab, assert_mentions, run, until};
 
-#[track_caller]
-fn until_kubectl_says(lab: &Lab, words: &str, parts: &[&str]) {
-    let look = || lab.try_kubectl(words).unwrap_or_else(|error| error);
-    until(&format!("{parts:?}"), look, |text| {
-        parts.iter().all(|part| text.contains(part))
-    });
-}
-
 #[test]
 fn three_boards_with_no_workers_run_hello() {
     let lab = Lab::up("--workers 0");
@@ -30,7 +22,7 @@ fn a_deployment_rolls_forward_stalls_on_a_broken_image_and_rolls_back() {
     assert_mentions(&lab.greeting(&v2[0]).unwrap(), &["hello v2"]);
 
     lab.kubectl("set image deployment/hello hello=quorumpi/hello:broken");
-    until_kubectl_says(&lab, "get events", &["Unhealthy", "Readiness probe failed"]);
+    lab.until_kubectl_says("get events", &["Unhealthy", "Readiness probe failed"]);
     let serving: Vec<_> = lab.pods().into_iter().filter(|pod| pod.ready).collect();
     assert_eq!(serving, v2);
     lab.kubectl("rollout undo deployment/hello");
@@ -42,7 +34,7 @@ fn a_deployment_rolls_forward_stalls_on_a_broken_image_and_rolls_back() {
         "Started",
         "Killing",
     ];
-    until_kubectl_says(&lab, "get events", &reasons);
+    lab.until_kubectl_says("get events", &reasons);
 
     lab.kubectl("delete deployment hello");
     until(
@@ -65,7 +57,7 @@ fn pods_reach_each_other_across_nodes_and_their_output_is_logged() {
         "run client --image=busybox --restart=Never --overrides={overrides} -- wget -qO- http://{}:8080/",
         target.address
     ));
-    until_kubectl_says(&lab, "get pod client -o wide", &["Completed", "worker1"]);
+    lab.until_kubectl_says("get pod client -o wide", &["Completed", "worker1"]);
     assert_mentions(&lab.kubectl("logs client"), &[&target.name, "worker2"]);
 }
 
@@ -79,7 +71,7 @@ fn a_container_is_stopped_gracefully_and_one_that_keeps_failing_backs_off() {
         .unwrap();
     };
     start("failing", "echo oops; exit 3");
-    until_kubectl_says(&lab, "get pod failing", &["CrashLoopBackOff"]);
+    lab.until_kubectl_says("get pod failing", &["CrashLoopBackOff"]);
     assert_eq!(
         lab.kubectl("get pod failing -o jsonpath={..lastState.terminated.exitCode}"),
         "3"
@@ -90,9 +82,9 @@ fn a_container_is_stopped_gracefully_and_one_that_keeps_failing_backs_off() {
         "stubborn",
         "trap 'echo not yet' TERM; echo up; while :; do sleep 0.1; done",
     );
-    until_kubectl_says(&lab, "logs stubborn", &["up"]);
+    lab.until_kubectl_says("logs stubborn", &["up"]);
     lab.kubectl("delete pod stubborn --grace-period=600 --wait=false");
-    until_kubectl_says(&lab, "logs stubborn", &["not yet"]);
+    lab.until_kubectl_says("logs stubborn", &["not yet"]);
     assert_mentions(&lab.kubectl("get pod stubborn"), &["Terminating"]);
     lab.kubectl("delete pod stubborn --grace-period=1 --timeout=90s");
 }
@@ -101,8 +93,7 @@ fn a_container_is_stopped_gracefully_and_one_that_keeps_failing_backs_off() {
 fn a_namespace_gets_a_service_account_and_takes_everything_with_it_when_deleted() {
     let lab = Lab::up("--control-planes 1 --workers 0");
     lab.kubectl("create namespace class");
-    until_kubectl_says(
-        &lab,
+    lab.until_kubectl_says(
         "get serviceaccounts -n class -o name",
         &["serviceaccount/default"],
     );
@@ -157,8 +148,7 @@ fn what_cannot_run_says_why_and_what_to_do() {
     );
 
     lab.kubectl("run unknown --image=nginx");
-    until_kubectl_says(
-        &lab,
+    lab.until_kubectl_says(
         "describe pod unknown",
         &["ImagePull", "nginx", "quorumpi/hello"],
     );
@@ -166,11 +156,10 @@ fn what_cannot_run_says_why_and_what_to_do() {
     lab.kubectl(&format!(
         "run picky --image=quorumpi/hello:v1 --overrides={overrides}"
     ));
-    until_kubectl_says(
-        &lab,
+    lab.until_kubectl_says(
         "describe pod picky",
         &["FailedScheduling", "0/1 nodes are available"],
     );
     lab.kubectl("label node cp1 disk=ssd");
-    until_kubectl_says(&lab, "get pod picky", &["Running"]);
+    lab.until_kubectl_says("get pod picky", &["Running"]);
 }

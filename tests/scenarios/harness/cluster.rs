@@ -45,6 +45,14 @@ impl From<v1::Pod> for Pod {
     }
 }
 
+/// The board that holds the controller manager's lease, and the lease's epoch.
+pub fn manager(status: &Value) -> Option<(String, u64)> {
+    let mut leases = status["leases"].as_array()?.iter();
+    let lease = leases.find(|l| l["name"] == "kube-controller-manager" && l["expired"] == false)?;
+    let (board, _) = lease["holder"].as_str()?.split_once('_')?;
+    Some((board.into(), lease["epoch"].as_u64()?))
+}
+
 impl Lab {
     /// `kubectl WORDS`
     pub fn kubectl_command(&self, words: &str) -> Command {
@@ -61,6 +69,14 @@ impl Lab {
     pub fn kubectl(&self, words: &str) -> String {
         self.try_kubectl(words)
             .unwrap_or_else(|error| panic!("kubectl {words}: {error}"))
+    }
+
+    #[track_caller]
+    pub fn until_kubectl_says(&self, words: &str, parts: &[&str]) {
+        let look = || self.try_kubectl(words).unwrap_or_else(|error| error);
+        until(&format!("{parts:?}"), look, |text| {
+            parts.iter().all(|part| text.contains(part))
+        });
     }
 
     /// The flag that points kubectl at one board's own API server.

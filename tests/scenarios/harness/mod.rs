@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use boards::{Signal, signal};
-pub use cluster::{HELLO, Pod};
+pub use cluster::{HELLO, Pod, manager};
 pub use guests::dist;
 pub use lab::{Lab, program};
 
