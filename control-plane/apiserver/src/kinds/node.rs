@@ -35,11 +35,7 @@ impl Kind for Node {
         let unproven = old.is_none() && readiness(self) != Some(true);
         let spec = self.spec.get_or_insert_default();
         // Otherwise a pod could be sent to the node before the node controller has seen it.
-        let closed = Taint {
-            key: taint::NOT_READY.into(),
-            effect: "NoSchedule".into(),
-            ..Taint::default()
-        };
+        let closed = taint::new(taint::NOT_READY, taint::NO_SCHEDULE);
         let same = |taint: &Taint| taint.key == closed.key && taint.effect == closed.effect;
         if unproven && !spec.taints.iter().flatten().any(same) {
             spec.taints.get_or_insert_default().push(closed);
