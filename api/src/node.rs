@@ -6,6 +6,7 @@ use k8s_openapi::{
 };
 
 use crate::join::Role;
+use crate::taint;
 
 /// The annotation that holds the board's MAC address, by which it is known again when reflashed.
 pub const HARDWARE_ANNOTATION: &str = "quorumpi.io/hardware-address";
@@ -38,7 +39,7 @@ pub fn registration(name: &str, role: Role, architecture: &str, compact: bool) -
     ];
     let taint = Taint {
         key: role_label.clone(),
-        effect: "NoSchedule".into(),
+        effect: taint::NO_SCHEDULE.into(),
         ..Taint::default()
     };
     Node {

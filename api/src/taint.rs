@@ -13,6 +13,12 @@ pub const NO_EXECUTE: &str = "NoExecute";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 /// The key for a node whose agent has fallen silent.
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+/// The key for a node that is short of memory.
+pub const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
+/// The key for a node that is short of disk space.
+pub const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
+/// The key for a node that is short of process ids.
+pub const PID_PRESSURE: &str = "node.kubernetes.io/pid-pressure";
 /// The key for a cordoned node.
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// The key by which an administrator vouches that a node is off, and not merely unreachable.

@@ -11,6 +11,7 @@ use k8s_openapi::{
     List,
     api::core::v1::{Node, Pod},
 };
+use quorumpi_api::taint;
 use quorumpi_firmware::{Led, Light};
 use tokio::{io::AsyncWriteExt, process::Command};
 
@@ -97,7 +98,8 @@ impl Stage {
             // The cluster's own taints come and go by themselves.
             let mut taints = spec.taints.into_iter().flatten();
             let bar = taints.find(|taint| {
-                taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")
+                taint.effect != taint::PREFER_NO_SCHEDULE
+                    && !taint.key.starts_with("node.kubernetes.io/")
             });
             if let Some(key) = bar.map(|taint| taint.key) {
                 bail!("{name} is tainted; open it with `kubectl taint node {name} {key}-`");

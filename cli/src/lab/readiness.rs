@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kube::{Api, Client};
-use quorumpi_api::{lease, status::ClusterView};
+use quorumpi_api::{lease, status::ClusterView, taint};
 use quorumpi_firmware::{Led, Light};
 
 use super::{
@@ -127,10 +127,7 @@ fn check_part(board: &BoardStatus, view: &ClusterView, nodes: &[Node]) -> Result
 }
 
 fn takes_pods(node: &Node) -> bool {
-    const UNREADY: [&str; 2] = [
-        "node.kubernetes.io/not-ready",
-        "node.kubernetes.io/unreachable",
-    ];
+    const UNREADY: [&str; 2] = [taint::NOT_READY, taint::UNREACHABLE];
     let mut conditions = node
         .status
         .iter()

@@ -32,9 +32,9 @@ use crate::{
 const TOLERATED: [(&str, &str); 6] = [
     (NOT_READY, NO_EXECUTE),
     (UNREACHABLE, NO_EXECUTE),
-    ("node.kubernetes.io/disk-pressure", NO_SCHEDULE),
-    ("node.kubernetes.io/memory-pressure", NO_SCHEDULE),
-    ("node.kubernetes.io/pid-pressure", NO_SCHEDULE),
+    (taint::DISK_PRESSURE, NO_SCHEDULE),
+    (taint::MEMORY_PRESSURE, NO_SCHEDULE),
+    (taint::PID_PRESSURE, NO_SCHEDULE),
     (UNSCHEDULABLE, NO_SCHEDULE),
 ];
 /// How old a pod that has ended must be before it is replaced, lest a node that refuses it spin.

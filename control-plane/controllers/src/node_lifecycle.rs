@@ -43,9 +43,9 @@ use crate::{
 const READY: &str = "Ready";
 /// The other conditions that an agent reports, each with the taint that it brings when true.
 const PRESSURES: [(&str, &str); 3] = [
-    ("MemoryPressure", "node.kubernetes.io/memory-pressure"),
-    ("DiskPressure", "node.kubernetes.io/disk-pressure"),
-    ("PIDPressure", "node.kubernetes.io/pid-pressure"),
+    ("MemoryPressure", taint::MEMORY_PRESSURE),
+    ("DiskPressure", taint::DISK_PRESSURE),
+    ("PIDPressure", taint::PID_PRESSURE),
 ];
 /// Evictions stop once so many nodes are down, and they are this share of all.
 const OUTAGE: (usize, f64) = (3, 0.55);

@@ -14,7 +14,11 @@ use super::{
 };
 
 /// What a taint can do to pods that do not tolerate it.
-pub const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
+pub const TAINT_EFFECTS: &[&str] = &[
+    taint::NO_SCHEDULE,
+    taint::PREFER_NO_SCHEDULE,
+    taint::NO_EXECUTE,
+];
 
 impl Kind for Node {
     const COLUMNS: &[Column] = &[

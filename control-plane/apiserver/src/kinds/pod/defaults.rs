@@ -6,13 +6,10 @@ use k8s_openapi::{
     api::core::v1::{Container, Pod, PodCondition, PodSpec, Probe, Toleration, Volume},
     apimachinery::pkg::api::resource::Quantity,
 };
-use quorumpi_api::quantity::Amount;
+use quorumpi_api::{quantity::Amount, taint};
 
 /// The taints of a node in trouble, which every pod tolerates for a while.
-const TROUBLE_TAINTS: [&str; 2] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-];
+const TROUBLE_TAINTS: [&str; 2] = [taint::NOT_READY, taint::UNREACHABLE];
 /// Why a pod that still has `schedulingGates` has no node.
 pub const GATED: &str = "SchedulingGated";
 const DEFAULT_FILE_MODE: i32 = 0o644;
@@ -193,13 +190,13 @@ fn tolerate_trouble(spec: &mut PodSpec, time: Duration) {
                 && own
                     .effect
                     .as_ref()
-                    .is_none_or(|effect| effect == "NoExecute")
+                    .is_none_or(|effect| effect == taint::NO_EXECUTE)
         };
         if !tolerations.iter().any(decides) {
             tolerations.push(Toleration {
                 key: Some(taint.into()),
                 operator: Some("Exists".into()),
-                effect: Some("NoExecute".into()),
+                effect: Some(taint::NO_EXECUTE.into()),
                 toleration_seconds: i64::try_from(time.as_secs()).ok(),
                 value: None,
             });

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, ResourceRequirements, Toleration};
-use quorumpi_api::quantity::Amount;
+use quorumpi_api::{quantity::Amount, taint};
 
 use super::validate_ports::{ports, probe};
 use crate::{
@@ -283,7 +283,7 @@ fn toleration(toleration: &Toleration, path: &str, problems: &mut Problems) {
         Some(value) => problems.label_value(at("value"), value),
         None => {}
     }
-    if toleration.toleration_seconds.is_some() && effect != Some("NoExecute") {
+    if toleration.toleration_seconds.is_some() && effect != Some(taint::NO_EXECUTE) {
         problems.invalid(
             at("effect"),
             effect,
