@@ -7,6 +7,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: student
+  labels:
+    pod-security.kubernetes.io/enforce: baseline # No pod here may reach into its board.
 ---
 apiVersion: v1
 kind: ResourceQuota

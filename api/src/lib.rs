@@ -25,6 +25,7 @@ pub mod placement;
 pub mod pod;
 pub mod quantity;
 pub mod quota;
+pub mod references;
 pub mod resources;
 pub mod selector;
 pub mod signal;

@@ -7,10 +7,13 @@
 //!   pods/UID/CONTAINER/
 //!     ATTEMPT.log                 what the latest two runs printed
 //!     changes/                    what the running container has written to its root
+//!   pods/UID/.volumes/NAME/       an `emptyDir`
 //! RUN/agent/                      in memory: a power cut erases it, along with all it describes
 //!   runc/                         runc's own state (`runc --root RUN/agent/runc list`)
 //!   pods/UID/
 //!     record.json                 the pod's state machine
+//!     supplies.json               its ConfigMaps and Secrets, as last seen
+//!     mounts/                     its volumes in memory, and each `subPath`
 //!     net                         its network namespace
 //!     hosts, hostname             mounted into each container's /etc
 //!     containers/CONTAINER/       the OCI bundle, process ids and exit code; `changes/` too, if
@@ -136,6 +139,21 @@ impl PodFiles {
     /// The saved state machine.
     pub fn record(&self) -> PathBuf {
         self.run.join("record.json")
+    }
+
+    /// The saved ConfigMaps and Secrets.
+    pub fn supplies(&self) -> PathBuf {
+        self.run.join("supplies.json")
+    }
+
+    /// The folder of the volumes on the disk. No container can have this name.
+    pub fn volumes(&self) -> PathBuf {
+        self.data.join(".volumes")
+    }
+
+    /// The folder of the mount points for volumes.
+    pub fn mounts(&self) -> PathBuf {
+        self.run.join("mounts")
     }
 
     /// Where the network namespace is mounted.

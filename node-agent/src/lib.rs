@@ -9,7 +9,7 @@
 //! and routes to the kernel, so the agent can be killed and pick them up again. Without the API it
 //! goes on from what it last knew.
 //!
-//! Left out: volumes, init containers, liveness probes, resource limits, registries and Services.
+//! Left out: persistent volumes, registries and Services.
 
 mod failure;
 mod heartbeat;
@@ -77,6 +77,8 @@ struct Agent {
     runtime: Runtime,
     roster: Roster,
     meter: usage::Meter,
+    watches: pod::Watches,
+    facts: pod::Facts,
 }
 
 /// Runs the agent until `shutdown` completes. It then announces a restart, so that the cluster
@@ -109,6 +111,8 @@ pub async fn run(
         runtime: Runtime::new(programs, layout.clone())?,
         roster: Roster::default(),
         meter: usage::Meter::default(),
+        watches: pod::Watches::default(),
+        facts: node::facts(config.address)?,
         config,
         client,
         clock,

@@ -13,7 +13,11 @@ use http::{StatusCode, header};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
 
-use crate::{Agent, pod::Pods, runtime::ContainerId};
+use crate::{
+    Agent,
+    pod::{Pods, Summary},
+    runtime::ContainerId,
+};
 use reader::{Options, Reader};
 
 /// A status code, and the reason in plain text.
@@ -48,14 +52,13 @@ pub async fn container_logs(
 }
 
 fn statuses<'a>(pods: &'a Pods, uid: &str) -> impl Iterator<Item = &'a ContainerStatus> + use<'a> {
-    pods.get(uid)
-        .into_iter()
-        .flat_map(|pod| pod.status.container_statuses.iter().flatten())
+    pods.get(uid).into_iter().flat_map(Summary::containers)
 }
 
 fn is_running(pods: &Pods, id: &ContainerId) -> bool {
     let url = Some(id.url());
-    statuses(pods, &id.pod).any(|status| status.container_id == url && status.started == Some(true))
+    let mut running = pods.get(&id.pod).into_iter().flat_map(Summary::running);
+    running.any(|status| status.container_id == url)
 }
 
 /// The run whose log is asked for. A container that waits to restart shows its last run's.

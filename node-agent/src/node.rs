@@ -39,7 +39,7 @@ use crate::{
     network::{self, Routes},
 };
 use board::{Board, Pressure};
-pub use board::{MemoryCgroupOff, check_memory_cgroup};
+pub use board::{MemoryCgroupOff, check_memory_cgroup, facts};
 
 /// How often free memory, disk and process ids are measured. The kernel announces none of them.
 const MEASURE_EVERY: Duration = Duration::from_secs(10);

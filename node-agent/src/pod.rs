@@ -1,20 +1,25 @@
 //! Runs the pods that are bound to this node.
 //!
 //! Each pod has a [`machine`], which decides and does no I/O; a [`worker`], which does what it
-//! decides; and a [`report`]er, which copies its status to the API. A pod's worker waits neither for
-//! other pods nor for the API.
+//! decides; a [`provision`]er, which keeps its volumes; and a [`report`]er, which copies its status to
+//! the API. A pod's worker waits neither for other pods nor for the API.
 //!
 //! This module starts the workers and tells each what the API says of its pod. Until the API has
 //! been heard, a worker from before an agent restart carries on from its saved machine. After a
 //! power cut there are no saved machines, so nothing runs until the API says that it should.
 
 mod container;
+mod downward;
+mod hook;
 mod launch;
 mod machine;
 mod probe;
+mod provision;
 mod report;
+mod supplies;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod worker;
 
 use std::{
@@ -23,7 +28,7 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodStatus};
 use quorumpi_api::{
     cache::{Cache, Scope},
     clock::Uptime,
@@ -32,7 +37,9 @@ use quorumpi_api::{
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{Agent, Error, failure::Purpose, layout::is_plain_name};
+pub use downward::Facts;
 use machine::Machine;
+pub use supplies::Watches;
 
 /// The pods on this node, by uid.
 pub type Pods = BTreeMap<String, Summary>;
@@ -49,6 +56,33 @@ pub struct Summary {
     /// Its LED. A pod that has completed has none.
     pub light: Option<PodLight>,
     pub status: Arc<PodStatus>,
+}
+
+impl Summary {
+    /// The status of each container, init containers too.
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let lists = [
+            &self.status.container_statuses,
+            &self.status.init_container_statuses,
+        ];
+        lists.into_iter().flatten().flatten()
+    }
+
+    /// Those that are running.
+    pub fn running(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.containers()
+            .filter(|status| status.state.iter().any(|state| state.running.is_some()))
+    }
+}
+
+/// A pod's containers, each at the place by which it is known: the main ones, then the init ones.
+fn specs(pod: &Pod) -> impl Iterator<Item = &Container> {
+    let specs = pod.spec.iter();
+    specs.flat_map(|spec| {
+        spec.containers
+            .iter()
+            .chain(spec.init_containers.iter().flatten())
+    })
 }
 
 /// What the API says of a pod.
@@ -148,8 +182,7 @@ impl Workers {
             if self.assignments.contains_key(*uid) {
                 continue;
             }
-            let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-            if containers
+            if specs(pod)
                 .map(|container| &*container.name)
                 .chain([*uid])
                 .all(is_plain_name)

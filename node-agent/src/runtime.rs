@@ -5,11 +5,12 @@
 //! its output to the log, and leaves its exit code in a file. Neither is the agent's child, so a
 //! container does not notice when the agent dies, and the next agent finds it from the bundle.
 //!
-//! Left out: resource limits, seccomp, terminals and standard input.
+//! Left out: seccomp, terminals and standard input.
 
 mod calls;
 mod counters;
 mod host;
+mod limits;
 mod process;
 mod rootfs;
 mod spec;
@@ -30,9 +31,10 @@ use crate::{
 };
 pub use counters::Counters;
 pub use host::Host;
+pub use limits::Limits;
 use process::{Identity, Process};
 pub use rootfs::unmount;
-pub use spec::Launch;
+pub use spec::{Bind, Launch};
 
 /// How many containers start at once. More would only starve the board's daemons.
 const PARALLEL_STARTS: usize = 4;
@@ -108,6 +110,8 @@ pub struct Exit {
     pub code: i32,
     /// How long ago: a while, if the agent was not running.
     pub age: Duration,
+    /// Whether the kernel killed it for want of memory.
+    pub out_of_memory: bool,
 }
 
 /// Starts, finds and removes containers.
@@ -190,6 +194,7 @@ impl Runtime {
     pub async fn wait(&self, container: &Container) -> Option<Exit> {
         container.first.exited().await;
         container.conmon.exited().await;
+        let was_culled = counters::has_had_oom_kill(&spec::cgroup(&container.id));
         if let Err(failure) = self.release(&container.id).await {
             tracing::warn!("{failure}");
         }
@@ -203,6 +208,7 @@ impl Runtime {
         Some(Exit {
             code,
             age: age.unwrap_or_default(),
+            out_of_memory: was_culled && code != 0,
         })
     }
 

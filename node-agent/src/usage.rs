@@ -62,21 +62,16 @@ impl Sample {
     fn take(agent: &Agent) -> Self {
         let (pods, mut containers) = (agent.roster.borrow().clone(), BTreeMap::new());
         for (uid, pod) in &pods {
-            let statuses = pod.status.container_statuses.iter().flatten();
-            containers.extend(
-                statuses
-                    .filter(|status| status.started == Some(true))
-                    .filter_map(|status| {
-                        let attempt = ContainerId::attempt_in(status.container_id.as_ref()?)?;
-                        let id = ContainerId {
-                            pod: uid.clone(),
-                            name: status.name.clone(),
-                            attempt,
-                        };
-                        let counters = agent.runtime.counters(&id)?;
-                        Some(((id.pod, id.name, attempt), counters))
-                    }),
-            );
+            containers.extend(pod.running().filter_map(|status| {
+                let attempt = ContainerId::attempt_in(status.container_id.as_ref()?)?;
+                let id = ContainerId {
+                    pod: uid.clone(),
+                    name: status.name.clone(),
+                    attempt,
+                };
+                let counters = agent.runtime.counters(&id)?;
+                Some(((id.pod, id.name, attempt), counters))
+            }));
         }
         let board = Counters::of_board().unwrap_or_default();
         Self {

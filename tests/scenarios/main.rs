@@ -22,6 +22,7 @@ mod outages;
 mod package;
 mod pi;
 mod playbooks;
+mod pods;
 mod qemu;
 mod soak;
 mod steadiness;

@@ -1,12 +1,15 @@
 //! What the agent finds out about its board, from the kernel.
 
-use std::{collections::BTreeMap, fs, path::Path, thread::available_parallelism};
+use std::{collections::BTreeMap, fs, net::Ipv4Addr, path::Path, thread::available_parallelism};
 
 use k8s_openapi::{api::core::v1::NodeSystemInfo, apimachinery::pkg::api::resource::Quantity};
 use nix::sys::{statvfs::statvfs, utsname::uname};
 use quorumpi_api::node::architecture;
 
-use crate::failure::{Failure, Purpose};
+use crate::{
+    failure::{Failure, Purpose},
+    pod::Facts,
+};
 
 /// The Kubernetes release whose kubelet this agent follows.
 const KUBELET_VERSION: &str = "v1.34.3+quorumpi";
@@ -20,7 +23,7 @@ const LOW_PIDS: u64 = 200;
 /// The kernel was started without the memory cgroup, as Raspberry Pi OS starts it.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the memory cgroup is off, so pods run but their memory is neither measured nor limited; add \
+    "the memory cgroup is off, so pods run but their memory is not limited; add \
      `cgroup_enable=memory` to the one line of /boot/firmware/cmdline.txt, remove any \
      `cgroup_disable=memory` from it, and reboot"
 )]
@@ -97,6 +100,16 @@ impl Board {
             },
         })
     }
+}
+
+/// What pods may be told about the board at this address.
+pub fn facts(node_address: Ipv4Addr) -> Result<Facts, Failure> {
+    let cores = available_parallelism().to("count the processors")?.get();
+    Ok(Facts {
+        node_address,
+        millicores: (cores * 1000).try_into().unwrap_or(i64::MAX),
+        memory_bytes: memory_bytes("MemTotal")?.try_into().unwrap_or(i64::MAX),
+    })
 }
 
 /// What the board is short of.

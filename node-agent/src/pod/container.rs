@@ -22,9 +22,16 @@ use nix::sys::signal::Signal;
 use quorumpi_api::clock::Uptime;
 use serde::{Deserialize, Serialize};
 
-use super::probe::Readiness;
+use super::{
+    hook::{Hook, Progress},
+    probe::{Question, Verdict},
+};
 use crate::runtime::ContainerId;
 
+/// Why a container waits before its first try.
+pub const CREATING: &str = "ContainerCreating";
+/// Why one waits whose spec cannot be carried out.
+pub const MISCONFIGURED: &str = "CreateContainerConfigError";
 /// The first pause after a repeated failure. Each later one is twice as long.
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
 /// The longest such pause.
@@ -86,7 +93,25 @@ pub enum Stage {
 pub struct Run {
     pub started: Timestamp,
     pub since: Uptime,
-    pub readiness: Readiness,
+    pub readiness: Verdict,
+    // An earlier release's record has none of the fields that have a default.
+    #[serde(default)]
+    pub startup: Verdict,
+    #[serde(default)]
+    pub liveness: Verdict,
+    #[serde(default)]
+    pub post_start: Progress,
+    #[serde(default)]
+    pub pre_stop: Progress,
+    /// Why it is to be killed, if it has failed a probe or a hook.
+    #[serde(default)]
+    pub condemned: Option<String>,
+    /// The grace period of that probe, if it has its own.
+    #[serde(default)]
+    pub verdict_grace: Option<i64>,
+    /// When it was first sent SIGTERM.
+    #[serde(default)]
+    pub asked_at: Option<Uptime>,
     /// Whether the pod has since asked for another image.
     pub outdated: bool,
     /// When its grace period began.
@@ -94,6 +119,37 @@ pub struct Run {
     /// The latest signal. It is not saved: the agent might be killed before it has sent it.
     #[serde(skip)]
     pub signalled: Option<Signal>,
+}
+
+impl Run {
+    pub fn has_started(&self) -> bool {
+        self.post_start == Progress::Done && self.startup.passes
+    }
+
+    /// The probes that it gets at this point in its life.
+    pub fn questions(&self) -> &'static [Question] {
+        match (self.has_started(), self.stopping_since) {
+            (true, None) => &[Question::Liveness, Question::Readiness],
+            (true, Some(_)) => &[Question::Readiness],
+            (false, None) if self.post_start == Progress::Done => &[Question::Startup],
+            (false, _) => &[],
+        }
+    }
+
+    pub fn verdict(&mut self, question: Question) -> &mut Verdict {
+        match question {
+            Question::Startup => &mut self.startup,
+            Question::Liveness => &mut self.liveness,
+            Question::Readiness => &mut self.readiness,
+        }
+    }
+
+    pub fn progress(&mut self, hook: Hook) -> &mut Progress {
+        match hook {
+            Hook::PostStart => &mut self.post_start,
+            Hook::PreStop => &mut self.pre_stop,
+        }
+    }
 }
 
 impl Stage {
@@ -125,7 +181,7 @@ impl Container {
     /// shows running has died with the board. `restarts` is the policy, given an exit code.
     pub fn new(status: Option<&ContainerStatus>, restarts: impl Fn(i32) -> bool, now: Now) -> Self {
         let mut container = Self {
-            stage: Stage::waiting("ContainerCreating", None, now.uptime),
+            stage: Stage::waiting(CREATING, None, now.uptime),
             runs: 0,
             image: None,
             last: None,
@@ -180,6 +236,13 @@ impl Container {
         }
     }
 
+    pub fn run_mut(&mut self) -> Option<&mut Run> {
+        match &mut self.stage {
+            Stage::Running(run) => Some(run),
+            _ => None,
+        }
+    }
+
     /// Its exit code, if it will never run again.
     pub fn final_code(&self) -> Option<i32> {
         match &self.stage {
@@ -202,7 +265,14 @@ impl Container {
         self.enter(Stage::Running(Run {
             started: now.time,
             since: now.uptime,
-            readiness: Readiness::new(spec.readiness_probe.as_ref()),
+            readiness: Verdict::new(spec.readiness_probe.as_ref()),
+            startup: Verdict::new(spec.startup_probe.as_ref()),
+            liveness: Verdict::default(),
+            post_start: Hook::PostStart.initial_progress(spec),
+            pre_stop: Hook::PreStop.initial_progress(spec),
+            condemned: None,
+            verdict_grace: None,
+            asked_at: None,
             outdated: false,
             stopping_since: None,
             signalled: None,
@@ -249,6 +319,15 @@ impl Container {
         }
     }
 
+    /// Has a container that lacked something in its configuration try again at once.
+    pub fn reconfigure(&mut self, now: Now) {
+        if let Stage::Waiting { why, until, .. } = &mut self.stage
+            && why.reason.as_deref() == Some(MISCONFIGURED)
+        {
+            *until = now.uptime;
+        }
+    }
+
     /// Gives up any start that it is waiting for.
     pub fn retire(&mut self) {
         match &mut self.stage {
@@ -282,8 +361,10 @@ impl Container {
             container_id: latest.map(|id| id.url()),
             image,
             image_id,
-            ready: self.run().is_some_and(|run| run.readiness.ready),
-            started: Some(self.run().is_some()),
+            ready: self
+                .run()
+                .is_some_and(|run| run.has_started() && run.readiness.passes),
+            started: Some(self.run().is_some_and(Run::has_started)),
             restart_count: self.runs.saturating_sub(1).try_into().unwrap_or(i32::MAX),
             state: Some(state),
             last_state: Some(ContainerState {

@@ -1,7 +1,8 @@
 //! Works out what a container runs and with which rights, from its spec, its pod and its image.
 //!
-//! Left out: variables from ConfigMaps, Secrets and resources, which stay unset, and an image's
-//! `User`, which no built-in image has.
+//! Left out: an image's `User`, which no built-in image has.
+
+mod variables;
 
 use std::{net::Ipv4Addr, path::Path};
 
@@ -11,16 +12,16 @@ use oci_spec::{
     image::Config,
     runtime::{Capabilities, Capability},
 };
+use quorumpi_api::{quantity::Amount, resources};
 use serde::{Deserialize, de::value::StrDeserializer};
 
-use crate::runtime::{Host, Launch};
+use super::{downward::Facts, supplies::Supplies};
+use crate::runtime::{Host, Launch, Limits};
+use variables::{EXPANDED_BYTES, Variables};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The longest host name.
 const HOSTNAME_BYTES: usize = 63;
-/// The most that a container's variables and arguments may come to. `$(VAR)` can double their
-/// size with every line of a manifest.
-const EXPANDED_BYTES: usize = 1 << 20;
 /// The capabilities that container runtimes grant unless told otherwise.
 const DEFAULT_CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD \
     NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
@@ -42,8 +43,8 @@ pub enum Error {
     Unmapped(&'static str, i64),
     #[error("there is no capability {0:?}; `man 7 capabilities` lists them")]
     Capability(String),
-    #[error("a variable cannot take its value from the field {0:?}; use one such as metadata.name")]
-    Field(String),
+    #[error("{0}")]
+    Source(String),
     #[error("the variables and arguments expand to over {EXPANDED_BYTES} bytes; shorten them")]
     TooLong,
     #[error("neither the container nor its image names a command; set `command`")]
@@ -53,7 +54,8 @@ pub enum Error {
 /// Where a pod is running.
 pub struct Place<'a> {
     pub host: &'a Host,
-    pub node_address: Ipv4Addr,
+    pub facts: Facts,
+    pub supplies: &'a Supplies,
     pub pod_address: Ipv4Addr,
 }
 
@@ -74,17 +76,9 @@ pub fn hosts(pod: &Pod, address: Ipv4Addr) -> String {
     format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{address}\t{name}\n")
 }
 
-/// What the runtime should do for one container.
+/// What the runtime should do for one container, but for its volumes.
 pub fn plan(pod: &Pod, spec: &Spec, image: &Config, place: &Place) -> Result<Launch, Error> {
-    let mut own = Variables::default();
-    for variable in spec.env.iter().flatten() {
-        let value = match variable.value_from.as_ref().map(|source| &source.field_ref) {
-            None => own.expand(variable.value.as_deref().unwrap_or_default())?,
-            Some(Some(field)) => own.spend(field_value(pod, &field.field_path, place)?)?,
-            Some(None) => continue,
-        };
-        own.set(&variable.name, value);
-    }
+    let mut own = Variables::of(pod, spec, place)?;
     let mut expand = |words: &Option<Vec<String>>| -> Result<Vec<_>, Error> {
         words
             .iter()
@@ -114,7 +108,7 @@ pub fn plan(pod: &Pod, spec: &Spec, image: &Config, place: &Place) -> Result<Lau
         .for_each(|(name, value)| all.set(&name, value));
 
     let security = spec.security_context.clone().unwrap_or_default();
-    let (user, group) = identity(pod, &security, place.host)?;
+    let (user, group, groups) = identity(pod, &security, place.host)?;
     let mut folders = [&spec.working_dir, image.working_dir()]
         .into_iter()
         .flatten();
@@ -129,88 +123,47 @@ pub fn plan(pod: &Pod, spec: &Spec, image: &Config, place: &Place) -> Result<Lau
         hostname: hostname(pod),
         user,
         group,
+        groups,
+        binds: Vec::new(),
+        limits: limits(pod, spec, place.facts),
         capabilities: capabilities(&security)?,
         read_only_root: security.read_only_root_filesystem == Some(true),
         no_new_privileges: security.allow_privilege_escalation == Some(false),
     })
 }
 
-/// Variables, in the order in which they were first set.
-#[derive(Default)]
-struct Variables {
-    values: Vec<(String, String)>,
-    spent_bytes: usize,
-}
-
-impl Variables {
-    fn set(&mut self, name: &str, value: String) {
-        match self.values.iter_mut().find(|(known, _)| known == name) {
-            Some((_, old)) => *old = value,
-            None => self.values.push((name.into(), value)),
-        }
-    }
-
-    fn spend(&mut self, text: String) -> Result<String, Error> {
-        self.spent_bytes += text.len();
-        if self.spent_bytes > EXPANDED_BYTES {
-            Err(Error::TooLong)
-        } else {
-            Ok(text)
-        }
-    }
-
-    /// Replaces each `$(NAME)` that is set, and turns `$$` into `$`.
-    fn expand(&mut self, mut text: &str) -> Result<String, Error> {
-        let mut expanded = String::new();
-        while let Some((before, after)) = text.split_once('$') {
-            expanded += before;
-            match after
-                .strip_prefix('(')
-                .and_then(|inner| inner.split_once(')'))
-            {
-                Some((name, rest)) => {
-                    match self.values.iter().find(|(known, _)| known == name) {
-                        Some((_, value)) => expanded += value,
-                        None => expanded.extend(["$(", name, ")"]),
-                    }
-                    text = rest;
-                }
-                None => {
-                    expanded.push('$');
-                    text = after.strip_prefix('$').unwrap_or(after);
-                }
-            }
-            if expanded.len() > EXPANDED_BYTES {
-                return Err(Error::TooLong);
-            }
-        }
-        self.spend(expanded + text)
+/// A container is killed the sooner, the less of the board's memory it has requested.
+fn limits(pod: &Pod, spec: &Spec, facts: Facts) -> Limits {
+    let (requests, limits) = (resources::requests(spec), resources::limits(spec));
+    let share = requests
+        .get("memory")
+        .map_or(0, Amount::value)
+        .saturating_mul(1000)
+        / facts.memory_bytes.max(1);
+    Limits {
+        requested_millicores: requests.get("cpu").map_or(0, Amount::milli),
+        millicores: limits
+            .get("cpu")
+            .map(Amount::milli)
+            .filter(|limit| *limit > 0),
+        bytes: limits
+            .get("memory")
+            .map(Amount::value)
+            .filter(|limit| *limit > 0),
+        kill_order: match pod
+            .status
+            .as_ref()
+            .and_then(|status| status.qos_class.as_deref())
+        {
+            Some("Guaranteed") => 1,
+            Some("Burstable") => 1000 - share.clamp(1, 998) as i32,
+            _ => 1000,
+        },
     }
 }
 
-/// The downward API: a fact about the pod, by its path.
-fn field_value(pod: &Pod, path: &str, place: &Place) -> Result<String, Error> {
-    let spec = pod.spec.as_ref();
-    let subscript = path
-        .strip_suffix("']")
-        .and_then(|path| path.split_once("['"));
-    let value = match (path, subscript) {
-        ("metadata.name", _) => pod.metadata.name.clone(),
-        ("metadata.namespace", _) => pod.namespace(),
-        ("metadata.uid", _) => pod.uid(),
-        ("spec.nodeName", _) => spec.and_then(|spec| spec.node_name.clone()),
-        ("spec.serviceAccountName", _) => spec.and_then(|spec| spec.service_account_name.clone()),
-        ("status.hostIP" | "status.hostIPs", _) => Some(place.node_address.to_string()),
-        ("status.podIP" | "status.podIPs", _) => Some(place.pod_address.to_string()),
-        (_, Some(("metadata.labels", key))) => pod.labels().get(key).cloned(),
-        (_, Some(("metadata.annotations", key))) => pod.annotations().get(key).cloned(),
-        _ => return Err(Error::Field(path.into())),
-    };
-    Ok(value.unwrap_or_default())
-}
-
-/// The user and group. The container's security context overrides the pod's, field by field.
-fn identity(pod: &Pod, own: &SecurityContext, host: &Host) -> Result<(u32, u32), Error> {
+/// The user, the group and any further groups. The container's security context overrides the pod's, field by field.
+fn identity(pod: &Pod, own: &SecurityContext, host: &Host) -> Result<(u32, u32, Vec<u32>), Error> {
     let shared = pod
         .spec
         .as_ref()
@@ -227,9 +180,18 @@ fn identity(pod: &Pod, own: &SecurityContext, host: &Host) -> Result<(u32, u32),
             .filter(|id| exists(host, *id))
             .ok_or(Error::Unmapped(field, id))
     };
+    let further = shared
+        .supplemental_groups
+        .iter()
+        .flatten()
+        .map(|id| ("supplementalGroups", *id));
+    let further = further.chain(shared.fs_group.map(|id| ("fsGroup", id)));
     Ok((
         mapped("runAsUser", user, Host::has_user)?,
         mapped("runAsGroup", group, Host::has_group)?,
+        further
+            .map(|(field, id)| mapped(field, id, Host::has_group))
+            .collect::<Result<_, _>>()?,
     ))
 }
 
@@ -275,7 +237,15 @@ mod tests {
         let image = json!({"Entrypoint": ["entry"], "Cmd": ["cmd"], "Env": ["A=image", "B=image"]});
         let place = Place {
             host: &Host::new("0 1000 2000", "0 1000 2000", false),
-            node_address: [10, 76, 0, 21].into(),
+            facts: Facts {
+                node_address: [10, 76, 0, 21].into(),
+                millicores: 4000,
+                memory_bytes: 1 << 30,
+            },
+            supplies: &serde_json::from_value(
+                json!({"Secret": {"keys": {"a": "eA==", "binary": "AA=="}}}),
+            )
+            .unwrap(),
             pod_address: [10, 244, 1, 2].into(),
         };
         let spec = &pod.spec.as_ref().unwrap().containers[0];
@@ -310,6 +280,35 @@ mod tests {
         assert_eq!(launch.arguments, ["shop $(A) $shop $(B) $A $( $"]);
         let expected = "HOSTNAME=web A=shop B=image EARLY=$(A) IP=10.244.1.2 LATE=shop@10.244.1.2";
         assert_eq!(launch.environment[1..].join(" "), expected);
+    }
+
+    #[test]
+    fn a_variable_comes_from_a_secret_or_a_resource_or_says_what_is_missing() {
+        let secret = |name, key, optional| json!({"secretKeyRef": {"name": name, "key": key, "optional": optional}});
+        let resource =
+            |name, divisor| json!({"resourceFieldRef": {"resource": name, "divisor": divisor}});
+        for (source, expected) in [
+            (secret("keys", "a", false), "V=x"),
+            (secret("keys", "b", true), "B=image"),
+            (secret("none", "a", true), "B=image"),
+            (
+                secret("keys", "b", false),
+                "couldn't find key b in Secret keys",
+            ),
+            (secret("none", "a", false), "secret \"none\" not found"),
+            (
+                secret("keys", "binary", false),
+                "the value for the variable V is not text; mount it as a file",
+            ),
+            (resource("requests.cpu", "1"), "V=1"),
+            (resource("requests.cpu", "1m"), "V=250"),
+            (resource("limits.memory", "1Mi"), "V=1024"),
+        ] {
+            let container = json!({"env": [{"name": "V", "valueFrom": source}], "resources": {"requests": {"cpu": "250m"}}});
+            let last =
+                planned(container, json!({})).map(|mut launch| launch.environment.pop().unwrap());
+            assert_eq!(last.unwrap_or_else(|error| error.to_string()), expected);
+        }
     }
 
     #[test]

@@ -5,20 +5,25 @@
 //! can be saved, which is how a pod's back-off and grace period outlive the agent.
 
 mod input;
+mod order;
+mod status;
+mod tend;
 
 use std::{mem, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{Container as Spec, Pod, PodIP, PodStatus},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::api::core::v1::{Container as Spec, Pod, PodStatus};
 use nix::sys::signal::Signal;
 use quorumpi_api::{clock::Uptime, events::Note};
 use serde::{Deserialize, Serialize};
 
-use super::container::{Container, Now, Stage};
+use super::{
+    container::{Container, Now},
+    hook::Hook,
+    probe::Question,
+    specs,
+};
 use crate::runtime::ContainerId;
 pub use input::{Input, StartError};
 
@@ -38,8 +43,10 @@ pub enum Action {
     Start(usize),
     /// Signal a container.
     Signal(usize, Signal),
-    /// Begin a container's readiness probe.
-    Probe(usize),
+    /// Begin one of a container's probes.
+    Probe(usize, Question),
+    /// Begin one of its hooks.
+    Hook(usize, Hook),
 }
 
 /// One pod's state.
@@ -55,6 +62,20 @@ pub struct Machine {
     attach_at: Uptime,
     range: Option<Ipv4Net>,
     containers: Vec<Container>,
+    /// Whether the init containers have all made way since the power came on.
+    #[serde(default)]
+    initialized: bool,
+    /// Since when its containers have been due to stop.
+    #[serde(default)]
+    unwanted_since: Option<Uptime>,
+    /// How long it had been on this node before a power cut, at `since`.
+    #[serde(default)]
+    age: Duration,
+    #[serde(default)]
+    overdue: bool,
+    /// Whether its volumes are ready. Each agent must see that for itself.
+    #[serde(skip)]
+    provided: bool,
     #[serde(skip)]
     notes: Vec<Note>,
 }
@@ -64,37 +85,34 @@ pub fn has_ended(status: &PodStatus) -> bool {
     matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))
 }
 
-fn specs(pod: &Pod) -> &[Spec] {
-    pod.spec.as_ref().map_or(&[], |spec| &spec.containers)
-}
-
-/// Whether the pod's restart policy restarts a container that exits with `code`.
-fn restarts(pod: &Pod, code: i32) -> bool {
-    match pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.restart_policy.as_deref())
-    {
-        Some("Never") => false,
-        Some("OnFailure") => code != 0,
-        _ => true,
-    }
-}
-
 impl Machine {
     /// A pod of which nothing runs here: it is new, or its status is from before a power cut.
     pub fn new(pod: Arc<Pod>, now: Now) -> Self {
         let status = pod.status.clone().unwrap_or_default();
-        let container = |spec: &Spec| {
-            let shown = status
-                .container_statuses
-                .iter()
+        let shown = [&status.container_statuses, &status.init_container_statuses];
+        let mains = pod.spec.as_ref().map_or(0, |spec| spec.containers.len());
+        let container = |(index, spec): (usize, &Spec)| {
+            let shown = shown
+                .into_iter()
+                .flatten()
                 .flatten()
                 .find(|c| c.name == spec.name);
-            Container::new(shown, |code| restarts(&pod, code), now)
+            // What an init container set up in memory is lost, so it runs again.
+            let again =
+                |code| order::restarts(&pod, index, spec, code) || (index >= mains && code == 0);
+            Container::new(shown, again, now)
         };
+        let age = status
+            .start_time
+            .as_ref()
+            .and_then(|start| now.time.duration_since(start.0).try_into().ok());
         Self {
-            containers: specs(&pod).iter().map(container).collect(),
+            containers: specs(&pod).enumerate().map(container).collect(),
+            initialized: false,
+            unwanted_since: None,
+            age: age.unwrap_or_default(),
+            overdue: status.reason.as_deref() == Some(status::OVERDUE.0),
+            provided: false,
             gone: false,
             since: now.uptime,
             start_time: status.start_time.map_or(now.time, |time| time.0),
@@ -108,7 +126,7 @@ impl Machine {
     }
 
     /// The pod as the API last showed it.
-    pub fn pod(&self) -> &Pod {
+    pub fn pod(&self) -> &Arc<Pod> {
         &self.pod
     }
 
@@ -127,9 +145,16 @@ impl Machine {
         self.address.filter(|_| self.attached)
     }
 
-    /// The containers' specs.
-    pub fn specs(&self) -> &[Spec] {
+    /// How many containers it has. A pod that an earlier release started has no init containers.
+    pub fn container_count(&self) -> usize {
+        self.containers.len()
+    }
+
+    /// One container's spec.
+    pub fn spec(&self, index: usize) -> &Spec {
         specs(&self.pod)
+            .nth(index)
+            .expect("a machine has no more containers than its pod")
     }
 
     /// Whether a container is running, as far as the machine has been told.
@@ -157,9 +182,24 @@ impl Machine {
 
     /// What to do now. The outcome of an `Attach` or a `Start` must be observed before the next call.
     pub fn next(&mut self, now: Now) -> Option<Action> {
+        if self
+            .deadline()
+            .is_some_and(|deadline| deadline <= now.uptime)
+        {
+            self.overdue = true;
+            self.notes.push(Note::normal(
+                &*self.pod,
+                status::OVERDUE.0,
+                status::OVERDUE.1,
+            ));
+        }
         if self.is_ending() {
             self.containers.iter_mut().for_each(Container::retire);
         }
+        let is_unwanted = self.is_ending() || self.is_misplaced();
+        self.unwanted_since = is_unwanted.then(|| self.unwanted_since.unwrap_or(now.uptime));
+        self.initialized |= !self.is_ending()
+            && (self.main_count()..self.containers.len()).all(|index| self.has_made_way(index));
         if let Some(action) = (0..self.containers.len()).find_map(|index| self.tend(index, now)) {
             return Some(action);
         }
@@ -183,73 +223,40 @@ impl Machine {
 
     /// When [`Self::next`] will have something, if nothing happens before.
     pub fn wake_at(&self) -> Option<Uptime> {
-        let timers = self
-            .containers
-            .iter()
-            .zip(self.specs())
-            .flat_map(|(container, spec)| match &container.stage {
-                Stage::Waiting { backing_off_at, .. } => [*backing_off_at, None],
-                Stage::Running(run) => [
-                    run.readiness.due(spec.readiness_probe.as_ref(), run.since),
-                    (run.stopping_since.map(|since| since + self.grace()))
-                        .filter(|_| run.signalled != Some(Signal::SIGKILL)),
-                ],
-                Stage::Exited { .. } => [None, None],
-            });
+        let tending = (0..self.containers.len()).filter_map(|index| self.next_tending(index));
         let starts = self.starts().map(|(_, at)| at);
-        timers
-            .flatten()
+        let attachment = self.attachment().map(|(_, at)| at);
+        tending
             .chain(starts)
-            .chain(self.attachment().map(|(_, at)| at))
+            .chain(attachment)
+            .chain(self.deadline())
             .min()
     }
 
-    /// The part of the pod's status that the machine knows. Its conditions follow from this.
-    pub fn status(&self) -> PodStatus {
-        let codes: Option<Vec<_>> = self.containers.iter().map(Container::final_code).collect();
-        let phase = match codes {
-            Some(codes) if codes.iter().all(|code| *code == 0) => "Succeeded",
-            Some(_) => "Failed",
-            None if self.containers.iter().any(|container| container.runs == 0) => "Pending",
-            None => "Running",
-        };
-        let statuses = self.containers.iter().zip(self.specs()).enumerate();
-        let statuses = statuses.map(|(index, (container, spec))| {
-            container.status(
-                spec,
-                container
-                    .runs
-                    .checked_sub(1)
-                    .map(|run| self.id_of(index, run)),
-            )
-        });
-        let address = self.address.filter(|_| self.attached || self.is_finished());
-        PodStatus {
-            phase: Some(phase.into()),
-            start_time: Some(Time(self.start_time)),
-            pod_ip: address.map(|address| address.to_string()),
-            pod_ips: address.map(|address| {
-                vec![PodIP {
-                    ip: address.to_string(),
-                }]
-            }),
-            container_statuses: Some(statuses.collect()),
-            observed_generation: self.pod.metadata.generation,
-            ..PodStatus::default()
-        }
+    /// When its `activeDeadlineSeconds` end, if that is still to matter.
+    fn deadline(&self) -> Option<Uptime> {
+        let seconds = self
+            .pod
+            .spec
+            .as_ref()?
+            .active_deadline_seconds
+            .filter(|_| !self.is_ending())?;
+        let allowed = Duration::from_secs(seconds.try_into().unwrap_or(0));
+        Some(self.since + allowed.saturating_sub(self.age))
     }
 
     fn id_of(&self, index: usize, attempt: u32) -> ContainerId {
         ContainerId {
             pod: self.uid().into(),
-            name: self.specs()[index].name.clone(),
+            name: self.spec(index).name.clone(),
             attempt,
         }
     }
 
     fn is_ending(&self) -> bool {
         let deleted = self.gone || self.pod.metadata.deletion_timestamp.is_some();
-        deleted || self.pod.status.as_ref().is_some_and(has_ended)
+        let is_spent = self.overdue || self.cannot_initialize() || self.mains_are_done();
+        deleted || is_spent || self.pod.status.as_ref().is_some_and(has_ended)
     }
 
     fn is_finished(&self) -> bool {
@@ -265,13 +272,18 @@ impl Machine {
             .is_some_and(|(range, address)| !range.contains(&address))
     }
 
-    fn grace(&self) -> Duration {
+    fn grace(&self, of_probe: Option<i64>) -> Duration {
         let own = self
             .pod
             .spec
             .as_ref()
             .and_then(|spec| spec.termination_grace_period_seconds);
-        let asked = self.pod.metadata.deletion_grace_period_seconds.or(own);
+        let asked = self
+            .pod
+            .metadata
+            .deletion_grace_period_seconds
+            .or(of_probe)
+            .or(own);
         let seconds = if self.gone {
             0
         } else {
@@ -287,61 +299,13 @@ impl Machine {
 
     /// The containers that wait for nothing but their time to start.
     fn starts(&self) -> impl Iterator<Item = (usize, Uptime)> {
-        let possible = self.attached && !self.is_misplaced();
-        let containers = self.containers.iter().enumerate().filter(move |_| possible);
+        let possible = self.attached && self.provided && !self.is_misplaced();
+        let containers = self
+            .containers
+            .iter()
+            .enumerate()
+            .filter(move |(index, _)| possible && self.may_start(*index));
         containers.filter_map(|(index, container)| Some((index, container.start_at()?)))
-    }
-
-    /// Stops or probes a running container, and moves a waiting one's reason on.
-    fn tend(&mut self, index: usize, now: Now) -> Option<Action> {
-        let (pod, grace) = (self.pod.clone(), self.grace());
-        let (spec, unwanted) = (&specs(&pod)[index], self.is_ending() || self.is_misplaced());
-        let run = match &mut self.containers[index].stage {
-            Stage::Running(run) => run,
-            Stage::Waiting {
-                why,
-                backing_off_at,
-                ..
-            } => {
-                backing_off_at.take_if(|at| *at <= now.uptime)?;
-                let image = spec.image.as_deref().unwrap_or_default();
-                let summary = format!("Back-off pulling image {image:?}");
-                why.reason = Some("ImagePullBackOff".into());
-                why.message = why
-                    .message
-                    .take()
-                    .map(|cause| format!("{summary}: {cause}"));
-                self.note(index, Note::normal, "BackOff", summary);
-                return None;
-            }
-            Stage::Exited { .. } => return None,
-        };
-        if run.stopping_since.is_none() && (unwanted || run.outdated) {
-            (run.stopping_since, run.signalled) = (Some(now.uptime), Some(Signal::SIGTERM));
-            let message = match unwanted {
-                true => format!("Stopping container {}", spec.name),
-                false => format!(
-                    "Container {} definition changed, will be restarted",
-                    spec.name
-                ),
-            };
-            self.note(index, Note::normal, "Killing", message);
-            return Some(Action::Signal(index, Signal::SIGTERM));
-        }
-        if let Some(since) = run.stopping_since {
-            let signal = if now.uptime < since + grace {
-                Signal::SIGTERM
-            } else {
-                Signal::SIGKILL
-            };
-            if run.signalled.replace(signal) != Some(signal) {
-                return Some(Action::Signal(index, signal));
-            }
-        }
-        let probe = run
-            .readiness
-            .begin(spec.readiness_probe.as_ref(), run.since, now.uptime);
-        probe.then_some(Action::Probe(index))
     }
 
     fn note(
@@ -351,7 +315,7 @@ impl Machine {
         reason: &'static str,
         message: String,
     ) {
-        let note = severity(&self.pod, reason, message).in_container(&self.specs()[index].name);
+        let note = severity(&self.pod, reason, message).in_container(&self.spec(index).name);
         self.notes.push(note);
     }
 }

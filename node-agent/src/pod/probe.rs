@@ -1,7 +1,8 @@
-//! Readiness probes: when to send one, what to make of the answers, and the sending itself.
+//! Probes: when to send one, what to make of the answers, and the sending itself.
 //!
 //! A container is probed as soon as it has started. A server is rarely listening by then, so for
-//! its first few seconds a failure is followed by a quick retry rather than a whole period's wait.
+//! its first few seconds a failure to start or to be ready is followed by a quick retry rather than a
+//! whole period's wait.
 //!
 //! Left out: HTTPS and gRPC probes, which always fail and say so, and following redirects.
 
@@ -28,16 +29,46 @@ const EAGER_FOR: Duration = Duration::from_secs(3);
 /// The shortest pause between those retries. It grows with the time that the container has taken.
 const EAGER_PAUSE: Duration = Duration::from_millis(20);
 
-/// What the probes of one run have shown.
+/// How a failure that is an HTTP status begins.
+pub const BAD_STATUS: &str = "HTTP probe failed with statuscode";
+
+/// What a probe asks.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Question {
+    /// Has it finished starting? The other two wait for this.
+    Startup,
+    /// Is it still worth keeping?
+    Liveness,
+    /// Should it be sent requests?
+    Readiness,
+}
+
+impl Question {
+    pub fn probe(self, spec: &Spec) -> Option<&Probe> {
+        match self {
+            Self::Startup => spec.startup_probe.as_ref(),
+            Self::Liveness => spec.liveness_probe.as_ref(),
+            Self::Readiness => spec.readiness_probe.as_ref(),
+        }
+    }
+}
+
+/// What one sort of probe has shown of one run.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Readiness {
-    /// The verdict.
-    pub ready: bool,
-    /// How many probes in a row have contradicted it.
+pub struct Verdict {
+    #[serde(rename = "ready")]
+    pub passes: bool,
+    /// How many probes in a row have passed or, below zero, failed.
     #[serde(skip)]
-    dissent: i32,
+    streak: i32,
     #[serde(skip)]
     turn: Turn,
+}
+
+impl Default for Verdict {
+    fn default() -> Self {
+        Self::new(None)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,14 +90,19 @@ fn seconds(field: Option<i32>, default: i32) -> Duration {
     Duration::from_secs(positive(field, default).unsigned_abs().into())
 }
 
-impl Readiness {
-    /// A container with no probe is ready as soon as it runs.
+impl Verdict {
+    /// A container fails until its probe says otherwise. With no probe it passes.
     pub fn new(probe: Option<&Probe>) -> Self {
         Self {
-            ready: probe.is_none(),
-            dissent: 0,
+            passes: probe.is_none(),
+            streak: 0,
             turn: Turn::First,
         }
+    }
+
+    /// Whether it has failed as often in a row as the probe allows.
+    pub fn has_given_up(&self, probe: &Probe) -> bool {
+        -self.streak >= positive(probe.failure_threshold, 3)
     }
 
     /// When to probe a container that has run `since`.
@@ -74,7 +110,7 @@ impl Readiness {
         match self.turn {
             Turn::First => Some(since + seconds(probe?.initial_delay_seconds, 0)),
             Turn::InFlight { .. } => None,
-            Turn::At(moment) => Some(moment),
+            Turn::At(moment) => probe.and(Some(moment)),
         }
     }
 
@@ -93,37 +129,29 @@ impl Readiness {
             return false;
         };
         let waited = now.since(since + seconds(probe.initial_delay_seconds, 0));
-        self.dissent = if passed == self.ready {
-            0
-        } else {
-            self.dissent + 1
-        };
-        if !passed && !self.ready && waited < EAGER_FOR {
-            self.turn = Turn::At(now + EAGER_PAUSE.max(waited / 4));
+        if !passed && !self.passes && waited < EAGER_FOR {
+            (self.streak, self.turn) = (0, Turn::At(now + EAGER_PAUSE.max(waited / 4)));
             return false;
         }
-        let threshold = match passed {
-            true => positive(probe.success_threshold, 1),
-            false => positive(probe.failure_threshold, 3),
+        self.streak = match passed {
+            true => self.streak.max(0).saturating_add(1),
+            false => self.streak.clamp(1 - i32::MAX, 0) - 1,
         };
-        if self.dissent >= threshold {
-            (self.ready, self.dissent) = (passed, 0);
+        if self.streak >= positive(probe.success_threshold, 1) || self.has_given_up(probe) {
+            self.passes = passed;
         }
         self.turn = Turn::At(sent + seconds(probe.period_seconds, 10));
         true
     }
 }
 
-/// Probes a container of the pod at `address`. An error says why it is not ready.
+/// Probes a container of the pod at `address`. An error says why it failed.
 pub async fn send(
     runtime: &Runtime,
     id: &ContainerId,
-    spec: &Spec,
+    (probe, spec): (&Probe, &Spec),
     address: Ipv4Addr,
 ) -> Result<(), String> {
-    let Some(probe) = &spec.readiness_probe else {
-        return Ok(());
-    };
     let limit = seconds(probe.timeout_seconds, 1);
     let Some(exec) = &probe.exec else {
         let outcome = timeout(limit, over_network(probe, spec, address)).await;
@@ -167,7 +195,7 @@ async fn over_network(probe: &Probe, spec: &Spec, address: Ipv4Addr) -> Result<(
         .map_err(|failure| failure.to_string())?
     {
         200..400 => Ok(()),
-        code => Err(format!("HTTP probe failed with statuscode: {code}")),
+        code => Err(format!("{BAD_STATUS}: {code}")),
     }
 }
 

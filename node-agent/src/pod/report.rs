@@ -137,6 +137,9 @@ pub fn merge(pod: &Pod, known: &PodStatus, node: Ipv4Addr, now: Timestamp) -> Po
         },
         conditions: Some(merged),
         container_statuses: known.container_statuses,
+        init_container_statuses: known.init_container_statuses,
+        reason: known.reason.or(shown.reason.clone()),
+        message: known.message.or(shown.message.clone()),
         host_ip: Some(node.to_string()),
         host_ips: Some(vec![HostIP {
             ip: node.to_string(),
@@ -164,9 +167,10 @@ fn conditions(pod: &Pod, known: &PodStatus, shown: &[PodCondition]) -> [PodCondi
             .filter(|message| !message.is_empty()),
         ..PodCondition::default()
     };
-    let unready = known
-        .container_statuses
-        .iter()
+    let lists = [&known.init_container_statuses, &known.container_statuses];
+    let unready = lists
+        .into_iter()
+        .flatten()
         .flatten()
         .filter(|container| !container.ready);
     let unready: Vec<_> = unready.map(|container| container.name.as_str()).collect();
@@ -198,7 +202,13 @@ fn conditions(pod: &Pod, known: &PodStatus, shown: &[PodCondition]) -> [PodCondi
             "PodReadyToStartContainers",
             no_network.then(|| ("", String::new())),
         ),
-        condition("Initialized", None),
+        known
+            .conditions
+            .iter()
+            .flatten()
+            .next()
+            .cloned()
+            .unwrap_or_else(|| condition("Initialized", None)),
         condition("Ready", containers.clone().or(gate)),
         condition("ContainersReady", containers),
         condition("PodScheduled", None),

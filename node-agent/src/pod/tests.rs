@@ -1,5 +1,7 @@
 //! Scenarios for the machine, with the test playing the worker and the clock.
 
+mod lifecycle;
+
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
@@ -11,6 +13,7 @@ use serde_json::{Value, json};
 use super::{
     container::Now,
     machine::{Action, Input, Machine, StartError},
+    probe::Question::Readiness,
     report::merge,
 };
 use crate::runtime::Exit;
@@ -49,6 +52,7 @@ impl Scenario {
             elapsed,
         };
         scenario.observe(Input::Range("10.244.1.0/24".parse().unwrap()));
+        scenario.observe(Input::Provided(Ok(())));
         scenario
     }
 
@@ -103,36 +107,43 @@ impl Scenario {
             Some(Exit {
                 code,
                 age: Duration::ZERO,
+                out_of_memory: false,
             }),
         ));
     }
 
     fn probe(&mut self, passes: bool) -> Duration {
-        let waited = self.wait_for(Action::Probe(0));
+        let waited = self.wait_for(Action::Probe(0, Readiness));
         let outcome = if passes {
             Ok(())
         } else {
             Err("refused".into())
         };
-        self.observe(Input::Probed(0, self.machine.id(0).attempt, outcome));
+        self.observe(Input::Probed(
+            0,
+            self.machine.id(0).attempt,
+            Readiness,
+            outcome,
+        ));
         waited
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Pod)) {
-        let mut pod = self.machine.pod().clone();
+        let mut pod = Pod::clone(self.machine.pod());
         change(&mut pod);
         self.observe(Input::Updated(Arc::new(pod)));
     }
 
     fn restart_agent(&mut self) {
         self.machine = serde_json::from_slice(&serde_json::to_vec(&self.machine).unwrap()).unwrap();
+        self.observe(Input::Provided(Ok(())));
     }
 
     /// Loses everything but what the API has been told.
     fn cut_power(self) -> Pod {
         Pod {
             status: Some(self.machine.status()),
-            ..self.machine.pod().clone()
+            ..Pod::clone(self.machine.pod())
         }
     }
 
@@ -371,18 +382,18 @@ fn probes_are_eager_at_first_and_then_keep_their_period_and_threshold() {
 #[test]
 fn a_probe_of_an_earlier_run_says_nothing_about_this_one() {
     let mut s = Scenario::running(pod("Always", json!({"initialDelaySeconds": 4})));
-    assert_eq!(s.wait_for(Action::Probe(0)).as_secs(), 4);
+    assert_eq!(s.wait_for(Action::Probe(0, Readiness)).as_secs(), 4);
     s.exit(1);
     s.start();
-    s.wait_for(Action::Probe(0));
-    s.observe(Input::Probed(0, 0, Ok(())));
+    s.wait_for(Action::Probe(0, Readiness));
+    s.observe(Input::Probed(0, 0, Readiness, Ok(())));
     assert!(!s.container().ready);
 }
 
 #[test]
 fn a_report_changes_nothing_unless_the_api_is_wrong() {
     let s = Scenario::running(pod("Always", Value::Null));
-    let (mut pod, known) = (s.machine.pod().clone(), s.machine.status());
+    let (mut pod, known) = (Pod::clone(s.machine.pod()), s.machine.status());
     let report = |pod: &Pod, second| merge(pod, &known, NODE, at(Duration::from_secs(second)).time);
     let ready = |status: &PodStatus| {
         let ready = status

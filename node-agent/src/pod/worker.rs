@@ -11,22 +11,27 @@ use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodStatus;
 use kube::ResourceExt;
-use quorumpi_api::{clock::Uptime, signal::PodLight};
+use quorumpi_api::{clock::Uptime, events::Note, signal::PodLight};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
     Assignment, Summary,
     container::Now,
+    hook::Hook,
     launch::{self, Place},
     machine::{Action, Input, Machine, StartError},
-    probe, report,
+    probe::{self, Question},
+    provision, report,
+    supplies::Supplies,
+    volumes,
 };
 use crate::{
     Agent,
     failure::{Failure, Purpose, blocking},
     layout::{self, write_atomically},
-    runtime::Container,
+    node::check_memory_cgroup,
+    runtime::{Container, Limits},
 };
 
 /// The version of a saved machine.
@@ -61,15 +66,16 @@ pub fn load(agent: &Agent, uid: &str) -> Result<Machine, Failure> {
     }
 }
 
-/// Removes all that a pod has in memory: its containers, its network and its record.
+/// Removes all that a pod has in memory: its containers, its network, its mounts and its record.
 pub async fn clear(agent: &Agent, uid: &str) -> Result<(), Failure> {
     let files = agent.layout.pod(uid);
     agent.runtime.clear(uid).await?;
     agent.network.detach(files.network(), None).await?;
+    volumes::tear_down(&files)?;
     layout::remove(&files.run)
 }
 
-/// Removes that, and the pod's logs.
+/// Removes that, and the pod's logs and volumes.
 pub async fn remove(agent: &Agent, uid: &str) {
     let data = agent.layout.pod(uid).data;
     let removed = async {
@@ -86,10 +92,19 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
     let (status, known) = watch::channel(None);
     // The reporter ends by itself. Cancelling its last request would cost the client its watches.
     tokio::spawn(report::report(agent.clone(), assignment.clone(), known));
+    let (provided, mut provisions) = watch::channel(None);
+    let own = (machine.pod().clone(), agent.layout.pod(machine.uid()));
+    let provisioner = tokio::spawn(provision::keep(
+        agent.clone(),
+        own,
+        assignment.clone(),
+        provided,
+    ));
     let mut range = agent.network.range();
     range.mark_changed();
     let mut worker = Worker {
-        containers: machine.specs().iter().map(|_| None).collect(),
+        containers: vec![None; machine.container_count()],
+        supplies: Arc::default(),
         pending: FuturesUnordered::new(),
         unsaved: true,
         agent,
@@ -101,7 +116,7 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
         let action = worker.machine.next(now(&worker.agent));
         worker.unsaved |= action
             .as_ref()
-            .is_some_and(|action| !matches!(action, Action::Probe(_)));
+            .is_some_and(|action| !matches!(action, Action::Probe(..)));
         worker.publish();
         if let Some(action) = action {
             worker.perform(action).await;
@@ -120,6 +135,9 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
                 Assignment::Unheard => None,
             },
             Ok(()) = range.changed() => range.borrow_and_update().map(Input::Range),
+            Ok(()) = provisions.changed() => provisions.borrow_and_update().clone().map(|provision| {
+                Input::Provided(provision.map(|supplies| worker.supplies = supplies))
+            }),
             Some(input) = worker.pending.next() => Some(input),
             Some(()) = OptionFuture::from(timer) => None,
             else => return,
@@ -127,6 +145,10 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
         if let Some(input) = input {
             worker.observe(input);
         }
+    }
+    drop(provisions);
+    if let Err(error) = provisioner.await {
+        tracing::warn!("a pod's provisioner has failed: {error}");
     }
     let uid = worker.machine.uid();
     worker
@@ -142,7 +164,8 @@ struct Worker {
     machine: Machine,
     /// The running containers, by their place in the spec.
     containers: Vec<Option<Arc<Container>>>,
-    /// The exits and probes that are being waited for.
+    supplies: Arc<Supplies>,
+    /// The exits, probes and hooks that are being waited for.
     pending: FuturesUnordered<BoxFuture<'static, Input>>,
     status: watch::Sender<Option<Arc<PodStatus>>>,
     unsaved: bool,
@@ -161,7 +184,7 @@ impl Worker {
 
     fn describe(&self, index: usize) -> String {
         let (container, pod) = (
-            &self.machine.specs()[index].name,
+            &self.machine.spec(index).name,
             self.machine.pod().name_any(),
         );
         format!("the container {container} of the pod {pod}")
@@ -171,10 +194,15 @@ impl Worker {
     fn publish(&mut self) {
         let status = Arc::new(self.machine.status());
         if self.status.borrow().as_ref() != Some(&status) {
-            let mut containers = status.container_statuses.iter().flatten();
+            let lists = [&status.container_statuses, &status.init_container_statuses];
+            let is_ready = lists
+                .into_iter()
+                .flatten()
+                .flatten()
+                .all(|container| container.ready);
             let light = match status.phase.as_deref() {
                 Some("Succeeded") => None,
-                _ if containers.all(|container| container.ready) => Some(PodLight::Ready),
+                _ if is_ready => Some(PodLight::Ready),
                 _ => Some(PodLight::NotReady),
             };
             let summary = Summary {
@@ -226,7 +254,8 @@ impl Worker {
                 }
                 Err(error) => return self.observe(Input::Started(index, Err(error))),
             },
-            Action::Probe(index) => return self.probe(index),
+            Action::Probe(index, question) => return self.probe(index, question),
+            Action::Hook(index, hook) => return self.hook(index, hook),
             Action::Signal(index, signal) => self.containers[index]
                 .iter()
                 .try_for_each(|container| container.signal(signal)),
@@ -263,7 +292,7 @@ impl Worker {
     }
 
     async fn start(&mut self, index: usize) -> Result<Container, StartError> {
-        let (agent, spec) = (&self.agent, &self.machine.specs()[index]);
+        let (agent, spec) = (&self.agent, self.machine.spec(index));
         let image = agent
             .images
             .get(spec.image.as_deref().unwrap_or_default())
@@ -271,11 +300,23 @@ impl Worker {
         let image = image.map_err(|error| StartError::Image(error.to_string()))?;
         let place = Place {
             host: &agent.runtime.host,
-            node_address: agent.config.address,
+            facts: agent.facts,
+            supplies: &self.supplies,
             pod_address: self.address(),
         };
         let launch = launch::plan(self.machine.pod(), spec, &image.config, &place);
-        let launch = launch.map_err(|error| StartError::Config(error.to_string()))?;
+        let mut launch = launch.map_err(|error| StartError::Config(error.to_string()))?;
+        let (pod, own, files) = (
+            self.machine.pod().clone(),
+            spec.clone(),
+            agent.layout.pod(self.machine.uid()),
+        );
+        let binds = blocking(move || volumes::binds(&pod, &own, &files)).await;
+        launch.binds = binds.map_err(|failure| StartError::Config(failure.to_string()))?;
+        if let Some(why) = unenforceable(agent, &mut launch.limits) {
+            let note = Note::warning(&**self.machine.pod(), "LimitsNotEnforced", why);
+            agent.events.record(note.in_container(&spec.name));
+        }
         let started = agent
             .runtime
             .start(&self.machine.id(index), launch, image)
@@ -301,19 +342,30 @@ impl Worker {
         self.pending.push(exit.boxed());
     }
 
-    fn probe(&mut self, index: usize) {
+    fn probe(&mut self, index: usize, question: Question) {
         let (agent, id, address) = (self.agent.clone(), self.machine.id(index), self.address());
-        let spec = self.machine.specs()[index].clone();
+        let (spec, attempt) = (self.machine.spec(index).clone(), id.attempt);
+        let probe = question.probe(&spec).cloned().unwrap_or_default();
         // A task of its own, so that its time limit does not run on while a sibling is started.
-        let attempt = id.attempt;
-        let probe =
-            tokio::spawn(async move { probe::send(&agent.runtime, &id, &spec, address).await });
-        let outcome = probe.map(|outcome| outcome.unwrap_or_else(|error| Err(error.to_string())));
+        let errand = tokio::spawn(async move {
+            probe::send(&agent.runtime, &id, (&probe, &spec), address).await
+        });
+        let outcome = errand.map(|outcome| outcome.unwrap_or_else(|error| Err(error.to_string())));
         self.pending.push(
             outcome
-                .map(move |outcome| Input::Probed(index, attempt, outcome))
+                .map(move |outcome| Input::Probed(index, attempt, question, outcome))
                 .boxed(),
         );
+    }
+
+    fn hook(&mut self, index: usize, hook: Hook) {
+        let (agent, id, address) = (self.agent.clone(), self.machine.id(index), self.address());
+        let spec = self.machine.spec(index).clone();
+        let errand = async move {
+            let outcome = hook.run(&agent.runtime, &id, &spec, address).await;
+            Input::Hooked(index, id.attempt, hook, outcome)
+        };
+        self.pending.push(errand.boxed());
     }
 
     /// Finds what an earlier agent started, whether or not it lived to record that.
@@ -330,4 +382,14 @@ impl Worker {
             }
         }
     }
+}
+
+/// Takes out the limits that this board cannot enforce, and says why if there were any.
+fn unenforceable(agent: &Agent, limits: &mut Limits) -> Option<String> {
+    if !agent.runtime.host.has_cgroups {
+        let why = "this node can make no cgroups, so the container runs without its limits; start the lab as root";
+        return limits.millicores.or(limits.bytes).map(|_| why.into());
+    }
+    let off = check_memory_cgroup().err()?;
+    limits.bytes.take().map(|_| off.to_string())
 }

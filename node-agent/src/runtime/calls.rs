@@ -5,6 +5,7 @@ use std::{
     path::Path,
     pin::pin,
     process::{Output, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
 
@@ -105,13 +106,30 @@ impl Runtime {
         arguments: &[String],
         limit: Duration,
     ) -> Result<Option<Output>, Failure> {
-        let pid_file = self.bundle(id).join("exec.pid");
-        layout::remove(&pid_file)?;
+        // A hook and several probes may be running at once.
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!(
+            "exec-{}-{}.pid",
+            std::process::id(),
+            COUNT.fetch_add(1, Ordering::Relaxed)
+        );
+        let pid_file = self.bundle(id).join(name);
+        let outcome = self.exec_noting_pid(id, arguments, limit, &pid_file).await;
+        layout::remove(&pid_file).and(outcome)
+    }
+
+    async fn exec_noting_pid(
+        &self,
+        id: &ContainerId,
+        arguments: &[String],
+        limit: Duration,
+        pid_file: &Path,
+    ) -> Result<Option<Output>, Failure> {
         let mut command = self.runc_command();
         command
             .arg("exec")
             .arg("--pid-file")
-            .arg(&pid_file)
+            .arg(pid_file)
             .arg(id.to_string())
             .args(arguments);
         let mut runc = spawn(command).await?;
@@ -122,7 +140,7 @@ impl Runtime {
         // On a busy board the command may not have begun yet.
         let begun = async {
             loop {
-                match read_pid(&pid_file) {
+                match read_pid(pid_file) {
                     Ok(pid) => break pid,
                     Err(_) => sleep(PID_FILE_RETRY).await,
                 }

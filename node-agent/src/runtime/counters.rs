@@ -31,6 +31,15 @@ fn number(path: impl AsRef<Path>, key: &str) -> Option<u64> {
     words.next()?.parse().ok()
 }
 
+/// Whether the kernel has killed a process of this cgroup for want of memory.
+pub fn has_had_oom_kill(cgroup: &str) -> bool {
+    let files = [
+        format!("{CGROUPS}{cgroup}/memory.events"),
+        format!("{CGROUPS}/memory{cgroup}/memory.oom_control"),
+    ];
+    files.iter().any(|file| number(file, "oom_kill") > Some(0))
+}
+
 fn from_ticks(ticks: u64) -> Duration {
     let per_second = sysconf(SysconfVar::CLK_TCK)
         .ok()

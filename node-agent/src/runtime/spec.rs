@@ -6,7 +6,7 @@ use oci_spec::runtime::{
     Capabilities, LinuxCapabilities, LinuxNamespace, LinuxNamespaceType, Mount, Root, Spec,
 };
 
-use super::{ContainerId, Host};
+use super::{ContainerId, Host, Limits};
 use crate::{
     failure::{Failure, Purpose},
     layout::PodFiles,
@@ -29,6 +29,18 @@ pub struct Launch {
     pub capabilities: Capabilities,
     pub read_only_root: bool,
     pub no_new_privileges: bool,
+    /// The groups that it is in besides its own.
+    pub groups: Vec<u32>,
+    pub binds: Vec<Bind>,
+    pub limits: Limits,
+}
+
+/// A file or folder of the board, and where the container sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub read_only: bool,
 }
 
 /// The path of a container's cgroup, if the host gives it one.
@@ -63,24 +75,40 @@ pub fn build(
     process
         .user_mut()
         .set_uid(launch.user)
-        .set_gid(launch.group);
+        .set_gid(launch.group)
+        .set_additional_gids(Some(launch.groups));
     process
         .set_args(Some(launch.arguments))
         .set_env(Some(launch.environment))
         .set_cwd(launch.working_dir)
+        .set_oom_score_adj(Some(launch.limits.kill_order))
         .set_capabilities(Some(capabilities))
         .set_no_new_privileges(Some(launch.no_new_privileges));
 
-    let access = if launch.read_only_root { "ro" } else { "rw" };
-    for name in ["hosts", "hostname"] {
-        let mut file = Mount::default();
-        file.set_destination(format!("/etc/{name}").into())
+    let own = ["hosts", "hostname"].map(|name| Bind {
+        source: pod.run.join(name),
+        target: format!("/etc/{name}").into(),
+        read_only: launch.read_only_root,
+    });
+    // A volume may be mounted at /etc, and must not hide these.
+    let is_free = |file: &Bind| launch.binds.iter().all(|bind| bind.target != file.target);
+    for bind in launch
+        .binds
+        .iter()
+        .cloned()
+        .chain(own.into_iter().filter(is_free))
+    {
+        let (mut mount, access) = (Mount::default(), if bind.read_only { "ro" } else { "rw" });
+        mount
+            .set_destination(bind.target)
             .set_typ(Some("bind".into()))
-            .set_source(Some(pod.run.join(name)))
+            .set_source(Some(bind.source))
             .set_options(Some(
-                ["bind", "nosuid", "nodev", access].map(Into::into).into(),
+                ["rbind", "rprivate", "nosuid", "nodev", access]
+                    .map(Into::into)
+                    .into(),
             ));
-        spec.mounts_mut().get_or_insert_default().push(file);
+        spec.mounts_mut().get_or_insert_default().push(mount);
     }
 
     let mut network = LinuxNamespace::default();
@@ -91,6 +119,9 @@ pub fn build(
     linux.namespaces_mut().get_or_insert_default().push(network);
     if host.has_cgroups {
         linux.set_cgroups_path(Some(cgroup(id).into()));
+        launch
+            .limits
+            .apply(linux.resources_mut().get_or_insert_default());
     } else {
         linux.set_resources(None);
     }

@@ -108,6 +108,12 @@ impl Board {
             arguments: words(arguments),
             environment: words(&["PATH=/bin", "VERSION=v1", "NODE_NAME=worker1"]),
             working_dir: "/".into(),
+            groups: Vec::new(),
+            binds: Vec::new(),
+            limits: Limits {
+                kill_order: 1000,
+                ..Limits::default()
+            },
             hostname: "web".into(),
             user: 0,
             group: 0,

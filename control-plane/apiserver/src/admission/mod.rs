@@ -1,10 +1,11 @@
 //! Admission: the rules for an object that depend on other objects.
 //!
 //! A kind's own defaults and validation see that object alone. These rules also read the store: a
-//! pod's PriorityClass, and its namespace's LimitRanges and ResourceQuotas.
+//! pod's PriorityClass, and its namespace's security level, LimitRanges and ResourceQuotas.
 
 pub mod legacy;
 mod limit_range;
+pub mod pod_security;
 mod priority;
 pub mod quota;
 
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     call::Call,
     error::{ApiError, Result},
-    kinds::{LIMIT_RANGES, PODS, PRIORITY_CLASSES, Resource, pod},
+    kinds::{LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, pod},
     object::{Object, typed},
 };
 
@@ -43,12 +44,30 @@ pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<()> {
         verdict.map_err(|why| refusal(call, object, why))?;
     } else if resource.is(&PODS) && old.is_none() {
         pod::check_account(call, object).map_err(|why| refusal_of_all(call, object, why))?;
-        let verdict = limit_range::check(&object.to_typed()?, &stored(call, &LIMIT_RANGES)?);
+        let pod: Pod = object.to_typed()?;
+        let verdict = match pod.spec.as_ref().zip(security_level(call)?) {
+            Some((spec, level)) => pod_security::check(spec, &level),
+            None => Ok(()),
+        };
+        let verdict = verdict.and(limit_range::check(&pod, &stored(call, &LIMIT_RANGES)?));
         verdict.map_err(|why| refusal(call, object, why))?;
     } else if let Some(old) = old.filter(|_| resource.is(&PODS)) {
         quota::check_change(call, object, old)?;
     }
     Ok(())
+}
+
+fn security_level(call: &Call) -> Result<Option<String>> {
+    let Some(entry) = call
+        .server
+        .store
+        .local()
+        .get(&NAMESPACES.key("", &call.route.namespace))
+    else {
+        return Ok(None);
+    };
+    let labels = Object::from_entry(&entry)?.metadata.labels;
+    Ok(labels.and_then(|mut labels| labels.remove(pod_security::LABEL)))
 }
 
 /// A resource's objects, in the request's namespace if it has namespaces.

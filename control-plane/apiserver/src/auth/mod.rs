@@ -158,6 +158,9 @@ fn impersonate(server: &Server, user: User, head: &Parts) -> Result<User> {
 /// Checks, against this member's state, that `user` may take `route`.
 pub fn authorize(server: &Server, user: &User, route: &Route) -> Result<()> {
     roll::check(&server.store.local(), user)?;
+    if node::is_needed_read(&server.store.local(), user, route)? {
+        return Ok(());
+    }
     let is_namespace = route.resource.is(&crate::kinds::NAMESPACES);
     let action = Action {
         verb: route.verb.name(),

@@ -63,14 +63,16 @@ impl Kind for Namespace {
         {
             admission.problems.label_key("spec.finalizers", finalizer);
         }
-        let enforced = "pod-security.kubernetes.io/enforce";
+        let enforced = crate::admission::pod_security::LABEL;
         let level = self
             .metadata
             .labels
             .as_ref()
             .and_then(|labels| labels.get(enforced));
-        if level.is_some_and(|level| level != "privileged") {
-            admission.unheeded(&format!("metadata.labels[{enforced}]"));
+        if level.is_some_and(|level| level != "privileged" && level != "baseline") {
+            admission.warnings.push(format!(
+                "metadata.labels[{enforced}]: quorumpi enforces no more than `baseline`"
+            ));
         }
     }
 

@@ -74,8 +74,8 @@ pub struct Admission {
     /// The route by which it came, if not the object's own.
     pub subresource: Option<Subresource>,
     pub timing: Timing,
-    /// Whether a pod's wishes about its node were admitted earlier, perhaps under laxer rules.
-    pub is_placement_settled: bool,
+    /// Whether a pod's placement, volumes and hooks were admitted earlier, perhaps under laxer rules.
+    pub is_settled: bool,
     pub problems: Problems,
     pub warnings: Vec<String>,
 }
@@ -85,7 +85,7 @@ impl Admission {
         Self {
             subresource,
             timing,
-            is_placement_settled: false,
+            is_settled: false,
             problems: Problems::default(),
             warnings: Vec::new(),
         }

@@ -70,6 +70,12 @@ fn choose_container<'a>(call: &Call, spec: &'a PodSpec) -> Result<&'a str> {
         ))),
         (Some(asked), _) => names
             .into_iter()
+            .chain(
+                spec.init_containers
+                    .iter()
+                    .flatten()
+                    .map(|c| c.name.as_str()),
+            )
             .find(|name| *name == asked)
             .ok_or_else(|| {
                 ApiError::bad_request(format!("container {asked} is not valid for pod {pod}"))

@@ -109,7 +109,7 @@ fn keep_servers_fields(metadata: &mut ObjectMeta, owned: &ObjectMeta) {
 fn admit(call: &Call, object: Object, old: Option<&Object>) -> Result<Object> {
     let resource = call.route.resource;
     let mut admission = Admission::new(call.route.subresource, call.server.settings.timing);
-    admission.is_placement_settled = admission::legacy::applies(call, &object);
+    admission.is_settled = admission::legacy::applies(call, &object);
     let object = (resource.admit)(&object, old, &mut admission)?;
     let Admission {
         mut problems,

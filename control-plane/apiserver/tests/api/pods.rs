@@ -265,3 +265,111 @@ async fn a_file_mode_in_yaml_is_octal() {
         0o400
     );
 }
+
+#[tokio::test]
+async fn an_agent_reads_the_secrets_of_its_own_pods_and_no_others() {
+    let cluster = Cluster::start().await;
+    let (admin, own, other) = (&cluster.admin, cluster.agent("n"), cluster.agent("m"));
+    let secrets = "/api/v1/namespaces/default/secrets";
+    for name in ["used", "unused"] {
+        admin
+            .post(secrets, json!({"metadata": {"name": name}}))
+            .await
+            .ok();
+    }
+    let mut manifest = pod(Some("n"));
+    manifest["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "used"}}]);
+    admin.post(PODS, manifest).await.ok();
+    let (used, by_field) = (
+        format!("{secrets}/used"),
+        "?fieldSelector=metadata.name%3Dused",
+    );
+    own.get(&used).await.ok();
+    assert_eq!(
+        own.get(&format!("{secrets}{by_field}")).await.ok()["items"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
+    for path in [
+        secrets,
+        &format!("{secrets}/unused"),
+        &format!("/api/v1/secrets{by_field}"),
+        &used.replace("secrets", "configmaps"),
+    ] {
+        own.get(path).await.refused(403, "");
+    }
+    own.delete(&used).await.refused(403, "");
+    other.get(&used).await.refused(403, "");
+    admin
+        .delete(&format!("{POD}?gracePeriodSeconds=0"))
+        .await
+        .ok();
+    own.get(&used).await.refused(403, "");
+}
+
+#[tokio::test]
+async fn a_baseline_namespace_keeps_pods_out_of_their_board_and_no_path_leaves_its_volume() {
+    let cluster = Cluster::start().await;
+    let admin = &cluster.admin;
+    let level = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
+    assert_eq!(
+        admin
+            .patch("/api/v1/namespaces/default", level)
+            .await
+            .warnings(),
+        [""; 0]
+    );
+    let secret = json!({"secretName": "s", "items": [{"key": "k", "path": "../k"}]});
+    for (part, field, value, code, words) in [
+        (
+            "",
+            "volumes",
+            json!([{"name": "v", "hostPath": {"path": "/"}}]),
+            403,
+            "hostPath volumes",
+        ),
+        ("", "hostPID", json!(true), 403, "host namespaces"),
+        (
+            "/containers/0",
+            "securityContext",
+            json!({"capabilities": {"add": ["SYS_ADMIN"]}}),
+            403,
+            "capabilities",
+        ),
+        (
+            "/containers/0",
+            "securityContext",
+            json!({"privileged": true}),
+            403,
+            "privileged",
+        ),
+        (
+            "/containers/0",
+            "livenessProbe",
+            json!({"tcpSocket": {"host": "board", "port": 1}}),
+            403,
+            "probe or lifecycle host",
+        ),
+        (
+            "",
+            "volumes",
+            json!([{"name": "v", "secret": secret}]),
+            422,
+            "spec.volumes[0].secret.items[0].path",
+        ),
+        (
+            "",
+            "initContainers",
+            json!([{"name": "i", "image": "i", "securityContext": {"seLinuxOptions": {"level": "s0"}}}]),
+            422,
+            "cannot enforce",
+        ),
+    ] {
+        let mut manifest = pod(None);
+        manifest["spec"].pointer_mut(part).unwrap()[field] = value;
+        admin.post(PODS, manifest).await.refused(code, words);
+    }
+    admin.post(PODS, pod(None)).await.ok();
+}

@@ -11,9 +11,14 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use quorumpi_api::events::Note;
 
-use super::{Machine, restarts, specs};
+use super::{Machine, order::restarts};
 use crate::{
-    pod::container::{Now, Stage, backoff, unwitnessed},
+    pod::{
+        container::{MISCONFIGURED, Now, Stage, backoff, unwitnessed},
+        hook::{Hook, Progress},
+        probe::Question,
+        specs,
+    },
     runtime::Exit,
 };
 
@@ -38,7 +43,11 @@ pub enum Input {
     /// A container ended.
     Exited(usize, Option<Exit>),
     /// The outcome of `Action::Probe` for a container's given attempt.
-    Probed(usize, u32, Result<(), String>),
+    Probed(usize, u32, Question, Result<(), String>),
+    /// The same for `Action::Hook`.
+    Hooked(usize, u32, Hook, Result<(), String>),
+    /// The pod's volumes, or what it is configured from, have changed; or they cannot be set up.
+    Provided(Result<(), String>),
 }
 
 /// How far a container got that did not start.
@@ -69,32 +78,51 @@ impl Machine {
             Input::Started(index, Ok(image)) => self.started(index, image, now),
             Input::Started(index, Err(error)) => self.not_started(index, error, now),
             Input::Exited(index, exit) => self.exited(index, exit, now),
-            Input::Probed(index, attempt, outcome) if attempt == self.id(index).attempt => {
-                self.probed(index, outcome, now);
+            Input::Probed(index, attempt, question, outcome)
+                if attempt == self.id(index).attempt =>
+            {
+                self.probed(index, question, outcome, now);
             }
-            Input::Probed(..) => {}
+            Input::Hooked(index, attempt, hook, outcome) if attempt == self.id(index).attempt => {
+                self.hooked(index, hook, outcome);
+            }
+            Input::Probed(..) | Input::Hooked(..) => {}
+            Input::Provided(Ok(())) => {
+                self.provided = true;
+                self.containers
+                    .iter_mut()
+                    .for_each(|container| container.reconfigure(now));
+            }
+            Input::Provided(Err(_)) if self.is_ending() => {}
+            Input::Provided(Err(why)) => {
+                self.notes
+                    .push(Note::warning(&*self.pod, "FailedMount", why))
+            }
         }
     }
 
     fn update(&mut self, pod: Arc<Pod>, now: Now) {
         // The API lets no update add, remove or reorder containers, and their places rely on it.
         if !specs(&pod)
-            .iter()
             .map(|c| &c.name)
-            .eq(self.specs().iter().map(|c| &c.name))
+            .eq(specs(&self.pod).map(|c| &c.name))
         {
             return;
         }
         let old = mem::replace(&mut self.pod, pod);
-        for (index, container) in self.containers.iter_mut().enumerate() {
-            if specs(&old)[index].image != specs(&self.pod)[index].image {
+        for (container, (old, new)) in self
+            .containers
+            .iter_mut()
+            .zip(specs(&old).zip(specs(&self.pod)))
+        {
+            if old.image != new.image {
                 container.change_image(now);
             }
         }
     }
 
     fn started(&mut self, index: usize, image: (String, String), now: Now) {
-        let spec = &specs(&self.pod)[index];
+        let spec = &self.spec(index).clone();
         let (name, reference) = (spec.name.clone(), spec.image.clone().unwrap_or_default());
         self.containers[index].begin(spec, now);
         self.containers[index].image = Some(image);
@@ -115,7 +143,7 @@ impl Machine {
     }
 
     fn not_started(&mut self, index: usize, error: StartError, now: Now) {
-        let spec = &specs(&self.pod)[index];
+        let spec = &self.spec(index).clone();
         let never_pulls = spec.image_pull_policy.as_deref() == Some("Never");
         let image = spec.image.as_deref().unwrap_or_default();
         let (reason, event, why) = match error {
@@ -125,7 +153,7 @@ impl Machine {
                 format!("Failed to pull image {image:?}"),
                 why,
             ),
-            StartError::Config(why) => ("CreateContainerConfigError", "Error".into(), why),
+            StartError::Config(why) => (MISCONFIGURED, "Error".into(), why),
             StartError::Run(why) => {
                 self.containers[index].begin(spec, now);
                 self.note(index, Note::warning, "Failed", format!("Error: {why}"));
@@ -144,7 +172,12 @@ impl Machine {
     }
 
     fn exited(&mut self, index: usize, exit: Option<Exit>, now: Now) {
-        let Some(Exit { code, age }) = exit else {
+        let Some(Exit {
+            code,
+            age,
+            out_of_memory,
+        }) = exit
+        else {
             let message = "the container's conmon ended without recording an exit code";
             return self.end(
                 index,
@@ -153,9 +186,14 @@ impl Machine {
                 now,
             );
         };
+        let reason = match code {
+            0 => "Completed",
+            _ if out_of_memory => "OOMKilled",
+            _ => "Error",
+        };
         let how = ContainerStateTerminated {
             exit_code: code,
-            reason: Some(if code == 0 { "Completed" } else { "Error" }.into()),
+            reason: Some(reason.into()),
             ..ContainerStateTerminated::default()
         };
         let finished = now.time.checked_sub(Duration::from_secs(age.as_secs()));
@@ -166,16 +204,22 @@ impl Machine {
         let Some(run) = self.containers[index].run() else {
             return;
         };
+        // One that was killed has failed, however politely it left.
+        let code = if run.condemned.is_some() {
+            1
+        } else {
+            how.exit_code
+        };
         how.container_id = Some(self.id(index).url());
         how.started_at = Some(Time(run.started));
         how.finished_at = Some(Time(at.max(run.started)));
-        let again = restarts(&self.pod, how.exit_code) && !self.is_ending();
+        let again = restarts(&self.pod, index, self.spec(index), code) && !self.is_ending();
         let Some(pause) = self.containers[index].end(how, again, now) else {
             return;
         };
 
         let (name, namespace) = (
-            &self.specs()[index].name,
+            &self.spec(index).name,
             self.pod.namespace().unwrap_or_default(),
         );
         let pod = format!("{}_{namespace}({})", self.pod.name_any(), self.uid());
@@ -189,19 +233,56 @@ impl Machine {
         self.note(index, Note::warning, "BackOff", event);
     }
 
-    fn probed(&mut self, index: usize, outcome: Result<(), String>, now: Now) {
-        let probe = &specs(&self.pod)[index].readiness_probe;
-        if let (Stage::Running(run), Some(probe)) = (&mut self.containers[index].stage, probe)
-            && run
-                .readiness
-                .conclude(probe, outcome.is_ok(), run.since, now.uptime)
-            && let Err(why) = outcome
-        {
+    fn probed(&mut self, index: usize, question: Question, outcome: Result<(), String>, now: Now) {
+        let spec = self.spec(index).clone();
+        let (Some(run), Some(probe)) = (self.containers[index].run_mut(), question.probe(&spec))
+        else {
+            return;
+        };
+        let (since, verdict) = (run.since, run.verdict(question));
+        let (true, Err(why)) = (
+            verdict.conclude(probe, outcome.is_ok(), since, now.uptime),
+            outcome,
+        ) else {
+            return;
+        };
+        if question != Question::Readiness && verdict.has_given_up(probe) {
+            let sort = format!("{question:?}").to_lowercase();
+            run.condemned = Some(format!(
+                "Container {} failed {sort} probe, will be restarted",
+                spec.name
+            ));
+            run.verdict_grace = probe.termination_grace_period_seconds;
+        }
+        self.note(
+            index,
+            Note::warning,
+            "Unhealthy",
+            format!("{question:?} probe failed: {why}"),
+        );
+    }
+
+    fn hooked(&mut self, index: usize, hook: Hook, outcome: Result<(), String>) {
+        let Some(run) = self.containers[index].run_mut() else {
+            return;
+        };
+        let reason = match (hook, &outcome) {
+            // It must not count as started for the moment that it has left.
+            (Hook::PostStart, Err(_)) => {
+                run.condemned = Some("FailedPostStartHook".into());
+                "FailedPostStartHook"
+            }
+            _ => {
+                *run.progress(hook) = Progress::Done;
+                "FailedPreStopHook"
+            }
+        };
+        if let Err(why) = outcome {
             self.note(
                 index,
                 Note::warning,
-                "Unhealthy",
-                format!("Readiness probe failed: {why}"),
+                reason,
+                format!("{hook:?}Hook failed: {why}"),
             );
         }
     }

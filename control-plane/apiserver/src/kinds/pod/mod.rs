@@ -12,6 +12,7 @@ mod support;
 mod validate;
 mod validate_placement;
 mod validate_ports;
+mod validate_volumes;
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -61,7 +62,7 @@ impl Kind for Pod {
         if admission.subresource != Some(Subresource::Binding)
             && let Some(old) = old.spec.as_ref().filter(|old| *old != spec)
         {
-            admission.is_placement_settled = true;
+            admission.is_settled = true;
             check(&self.metadata, spec, "", admission);
             validate::change(spec, old, &mut admission.problems);
         }
@@ -75,7 +76,8 @@ impl Kind for Pod {
 /// Checks a pod, or a template whose fields' paths begin with `prefix`.
 pub fn check(metadata: &ObjectMeta, spec: &PodSpec, prefix: &str, admission: &mut Admission) {
     validate::spec(spec, &format!("{prefix}spec"), &mut admission.problems);
-    if !admission.is_placement_settled {
+    if !admission.is_settled {
+        validate_volumes::check(spec, &format!("{prefix}spec"), &mut admission.problems);
         validate_placement::check(spec, &format!("{prefix}spec"), &mut admission.problems);
     }
     support::check(metadata, spec, prefix, admission);

@@ -9,30 +9,45 @@ use serde_json::{Value, json};
 
 use super::{Admission, defaults};
 
-/// The fields that take effect, with all that is under them. Paths leave out list indexes.
+/// The fields that take effect, with all that is under them. Paths leave out list indexes, and
+/// are [generalised](general).
 const SUPPORTED: &[&str] = &[
+    "activeDeadlineSeconds",
     "affinity",
     "containers.args",
     "containers.command",
     "containers.env.name",
     "containers.env.value",
+    "containers.env.valueFrom.configMapKeyRef",
     "containers.env.valueFrom.fieldRef",
+    "containers.env.valueFrom.resourceFieldRef",
+    "containers.env.valueFrom.secretKeyRef",
+    "containers.envFrom",
+    "containers.hook.exec",
+    "containers.hook.httpGet.host",
+    "containers.hook.httpGet.httpHeaders",
+    "containers.hook.httpGet.path",
+    "containers.hook.httpGet.port",
+    "containers.hook.sleep",
     "containers.image",
     "containers.name",
     "containers.ports.containerPort",
     "containers.ports.name",
     "containers.ports.protocol",
-    "containers.readinessProbe.exec",
-    "containers.readinessProbe.failureThreshold",
-    "containers.readinessProbe.httpGet.host",
-    "containers.readinessProbe.httpGet.httpHeaders",
-    "containers.readinessProbe.httpGet.path",
-    "containers.readinessProbe.httpGet.port",
-    "containers.readinessProbe.initialDelaySeconds",
-    "containers.readinessProbe.periodSeconds",
-    "containers.readinessProbe.successThreshold",
-    "containers.readinessProbe.tcpSocket",
-    "containers.readinessProbe.timeoutSeconds",
+    "containers.probe.exec",
+    "containers.probe.failureThreshold",
+    "containers.probe.httpGet.host",
+    "containers.probe.httpGet.httpHeaders",
+    "containers.probe.httpGet.path",
+    "containers.probe.httpGet.port",
+    "containers.probe.initialDelaySeconds",
+    "containers.probe.periodSeconds",
+    "containers.probe.successThreshold",
+    "containers.probe.tcpSocket",
+    "containers.probe.terminationGracePeriodSeconds",
+    "containers.probe.timeoutSeconds",
+    "containers.resources.limits.cpu",
+    "containers.resources.limits.memory",
     "containers.resources.requests",
     "containers.securityContext.allowPrivilegeEscalation",
     "containers.securityContext.capabilities",
@@ -40,8 +55,13 @@ const SUPPORTED: &[&str] = &[
     "containers.securityContext.runAsGroup",
     "containers.securityContext.runAsNonRoot",
     "containers.securityContext.runAsUser",
+    "containers.volumeMounts.mountPath",
+    "containers.volumeMounts.name",
+    "containers.volumeMounts.readOnly",
+    "containers.volumeMounts.subPath",
     "containers.workingDir",
     "hostname",
+    "initContainers.restartPolicy",
     "nodeName",
     "nodeSelector",
     "preemptionPolicy",
@@ -50,14 +70,26 @@ const SUPPORTED: &[&str] = &[
     "restartPolicy",
     "schedulerName",
     "schedulingGates",
+    "securityContext.fsGroup",
     "securityContext.runAsGroup",
     "securityContext.runAsNonRoot",
     "securityContext.runAsUser",
+    "securityContext.supplementalGroups",
     "serviceAccount",
     "serviceAccountName",
     "terminationGracePeriodSeconds",
     "tolerations",
     "topologySpreadConstraints",
+    "volumes.configMap",
+    "volumes.downwardAPI",
+    "volumes.emptyDir.medium",
+    "volumes.hostPath",
+    "volumes.name",
+    "volumes.projected.defaultMode",
+    "volumes.projected.sources.configMap",
+    "volumes.projected.sources.downwardAPI",
+    "volumes.projected.sources.secret",
+    "volumes.secret",
 ];
 
 /// The fields that confine a pod, and that quorumpi cannot enforce.
@@ -65,6 +97,8 @@ const CONFINING: &[&str] = &[
     "containers.securityContext.appArmorProfile",
     "containers.securityContext.seLinuxOptions",
     "containers.securityContext.seccompProfile",
+    "containers.volumeMounts.recursiveReadOnly",
+    "containers.volumeMounts.subPathExpr",
     "hostUsers",
     "runtimeClassName",
     "securityContext.appArmorProfile",
@@ -76,6 +110,21 @@ const CONFINING: &[&str] = &[
 /// The older way to ask for an AppArmor profile.
 const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 const REFUSAL: &str = "quorumpi cannot enforce this, and will not run a pod less confined than it asks to be; remove the field";
+
+/// What holds for one sort of container, probe or hook holds for all.
+fn general(field: &str) -> String {
+    const SAME: [(&str, &str); 6] = [
+        ("initContainers", "containers"),
+        ("livenessProbe", "probe"),
+        ("readinessProbe", "probe"),
+        ("startupProbe", "probe"),
+        ("lifecycle.postStart", "hook"),
+        ("lifecycle.preStop", "hook"),
+    ];
+    SAME.iter().fold(field.into(), |field, (own, general)| {
+        field.replace(own, general)
+    })
+}
 
 /// Whether a value is the default, or asks for what happens anyway.
 fn asks_nothing(field: &str, value: &Value) -> bool {
@@ -90,6 +139,7 @@ fn asks_nothing(field: &str, value: &Value) -> bool {
         "hostUsers" => value == true,
         "os" => value["name"] == "linux",
         "procMount" => value == "Default",
+        "recursiveReadOnly" => value != "Enabled",
         "scheme" => value == "HTTP",
         "supplementalGroupsPolicy" => value == "Merge",
         "terminationMessagePath" => value == "/dev/termination-log",
@@ -108,18 +158,34 @@ pub fn check(metadata: &ObjectMeta, spec: &PodSpec, prefix: &str, admission: &mu
     }
     // Images are never pulled, so only an `Always` that the user chose is a promise not kept.
     let mut spec = spec.clone();
-    for container in &mut spec.containers {
+    for container in spec
+        .containers
+        .iter_mut()
+        .chain(spec.init_containers.iter_mut().flatten())
+    {
         let default = defaults::pull_policy(container.image.as_deref());
         container
             .image_pull_policy
             .take_if(|policy| policy != "Always" || policy == default);
     }
+    // Only a tmpfs can be given a size.
+    for empty in spec
+        .volumes
+        .iter_mut()
+        .flatten()
+        .flat_map(|volume| &mut volume.empty_dir)
+    {
+        empty
+            .size_limit
+            .take_if(|_| empty.medium.as_deref() == Some("Memory"));
+    }
     visit(&json!(spec), "", &format!("{prefix}spec"), admission);
 }
 
-/// `field` is the path as the lists above have it, and `path` as the user sees it.
-fn visit(value: &Value, field: &str, path: &str, admission: &mut Admission) {
-    if SUPPORTED.contains(&field) || asks_nothing(field, value) {
+/// `own` is the path without its indexes, and `path` as the user sees it.
+fn visit(value: &Value, own: &str, path: &str, admission: &mut Admission) {
+    let field = &*general(own);
+    if SUPPORTED.contains(&own) || SUPPORTED.contains(&field) || asks_nothing(field, value) {
         return;
     }
     let leads_to = |inner: &&str| {
@@ -127,17 +193,18 @@ fn visit(value: &Value, field: &str, path: &str, admission: &mut Admission) {
             .strip_prefix(field)
             .is_some_and(|rest| rest.starts_with('.'))
     };
-    let partly_supported = field.is_empty() || SUPPORTED.iter().any(leads_to);
+    let partly_supported =
+        ["", "containers.lifecycle"].contains(&field) || SUPPORTED.iter().any(leads_to);
     match value {
         _ if CONFINING.contains(&field) => admission.problems.forbidden(path, REFUSAL),
         Value::Array(items) if partly_supported => {
             for (index, item) in items.iter().enumerate() {
-                visit(item, field, &format!("{path}[{index}]"), admission);
+                visit(item, own, &format!("{path}[{index}]"), admission);
             }
         }
         Value::Object(fields) if partly_supported => {
             for (name, inner) in fields {
-                let field = format!("{field}.{name}");
+                let field = format!("{own}.{name}");
                 visit(
                     inner,
                     field.trim_start_matches('.'),

@@ -1,6 +1,6 @@
 //! What makes a pod's spec invalid.
 //!
-//! Left out: the insides of fields that quorumpi does not act on, such as volume sources.
+//! Left out: the insides of fields that quorumpi does not act on, such as NFS volumes.
 
 use std::collections::HashSet;
 

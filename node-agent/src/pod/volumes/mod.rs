@@ -1,0 +1,222 @@
+//! A pod's volumes: folders on the board that are mounted into its containers.
+//!
+//! | volume | where it is |
+//! |---|---|
+//! | `emptyDir` | On the disk, until the pod goes. With `medium: Memory`, in a tmpfs of its own |
+//! | `hostPath` | Wherever it says |
+//! | `configMap`, `secret`, `downwardAPI`, `projected` | In a tmpfs of its own, so that no Secret reaches the card |
+//!
+//! Left out: every other sort, which is not mounted, and a limit on an `emptyDir` on the disk.
+
+mod contents;
+mod sub_path;
+mod writer;
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown},
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::api::core::v1::{Container, HostPathVolumeSource, Pod, Volume};
+use nix::mount::{MsFlags, mount};
+use quorumpi_api::quantity::Amount;
+
+use super::{downward::Facts, supplies::Supplies};
+use crate::{
+    failure::{Failure, Purpose, if_present},
+    layout::{PodFiles, is_plain_name, names_in},
+    runtime::{Bind, unmount},
+};
+
+/// A file takes at least a page, and an update holds two copies for a moment.
+const PROJECTION_BYTES: i64 = 32 << 20;
+
+enum Sort<'a> {
+    Disk,
+    /// With its size, unless that is left to the kernel.
+    Memory(Option<i64>),
+    Host(&'a HostPathVolumeSource),
+    Projection,
+}
+
+fn sort(volume: &Volume) -> Option<Sort<'_>> {
+    let is_projection = volume.config_map.is_some()
+        || volume.secret.is_some()
+        || volume.downward_api.is_some()
+        || volume.projected.is_some();
+    Some(match (&volume.empty_dir, &volume.host_path) {
+        _ if !is_plain_name(&volume.name) => return None,
+        _ if is_projection => Sort::Projection,
+        (Some(empty), _) if empty.medium.as_deref() == Some("Memory") => {
+            let size = empty
+                .size_limit
+                .as_ref()
+                .and_then(|size| Amount::try_from(size).ok());
+            Sort::Memory(size.map(|size| size.value()).filter(|bytes| *bytes > 0))
+        }
+        (Some(_), _) => Sort::Disk,
+        (None, host) => Sort::Host(host.as_ref()?),
+    })
+}
+
+fn place(volume: &Volume, sort: &Sort, files: &PodFiles) -> PathBuf {
+    match sort {
+        Sort::Disk => files.volumes().join(&volume.name),
+        Sort::Host(host) => Path::new("/").join(&host.path),
+        Sort::Memory(_) | Sort::Projection => files.mounts().join(&volume.name),
+    }
+}
+
+/// The volumes that some container mounts.
+fn used(pod: &Pod) -> impl Iterator<Item = (&Volume, Sort<'_>)> {
+    let is_used = |volume: &&Volume| {
+        super::specs(pod)
+            .flat_map(|c| &c.volume_mounts)
+            .flatten()
+            .any(|it| it.name == volume.name)
+    };
+    let all = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
+    all.filter(is_used)
+        .filter_map(|volume| Some((volume, sort(volume)?)))
+}
+
+/// Makes each volume, or brings it up to date. One that fails does not hold up the others.
+pub fn set_up(
+    pod: &Pod,
+    files: &PodFiles,
+    supplies: &Supplies,
+    facts: Facts,
+) -> Result<(), String> {
+    let group = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.security_context.as_ref()?.fs_group?.try_into().ok());
+    let mut outcome = Ok(());
+    for (volume, sort) in used(pod) {
+        let folder = place(volume, &sort, files);
+        let made = match sort {
+            Sort::Host(host) => check_host_path(&folder, host.type_.as_deref().unwrap_or_default()),
+            Sort::Disk => make_folder(&folder, None, group),
+            Sort::Memory(size) => make_folder(&folder, Some(size), group),
+            Sort::Projection => contents::of(volume, pod, supplies, facts)
+                .map_err(io::Error::other)
+                .and_then(|contents| {
+                    make_folder(&folder, Some(Some(PROJECTION_BYTES)), group)?;
+                    writer::write(&folder, &contents, group)
+                }),
+        };
+        outcome = outcome.and(made.map_err(|why| {
+            format!(
+                "MountVolume.SetUp failed for volume {:?} : {why}",
+                volume.name
+            )
+        }));
+    }
+    outcome
+}
+
+/// Makes a folder that any user may write to, with a tmpfs of some size on it if `memory` is given.
+/// One that is there already is the pod's own by now, and is left as it is.
+fn make_folder(folder: &Path, memory: Option<Option<i64>>, group: Option<u32>) -> io::Result<()> {
+    let is_new = !folder.exists();
+    fs::create_dir_all(folder)?;
+    match memory {
+        Some(size) if folder.metadata()?.dev() == folder.join("..").metadata()?.dev() => {
+            let options = size.map(|bytes| format!("size={bytes}"));
+            let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+            mount(
+                Some("tmpfs"),
+                folder,
+                Some("tmpfs"),
+                flags,
+                options.as_deref(),
+            )?;
+        }
+        _ if !is_new => return Ok(()),
+        _ => {}
+    }
+    // With the set-group bit, what is made inside belongs to the group too.
+    fs::set_permissions(
+        folder,
+        Permissions::from_mode(group.map_or(0o777, |_| 0o2777)),
+    )?;
+    chown(folder, None, group)
+}
+
+fn check_host_path(path: &Path, wanted: &str) -> io::Result<()> {
+    if !path.exists() {
+        match wanted {
+            "" | "DirectoryOrCreate" => fs::create_dir_all(path)
+                .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755)))?,
+            "FileOrCreate" => File::create(path)?.set_permissions(Permissions::from_mode(0o644))?,
+            _ => {}
+        }
+    }
+    let found = path.metadata().map(|found| found.file_type());
+    let (fits, word): (fn(&fs::FileType) -> bool, _) = match wanted {
+        "Directory" | "DirectoryOrCreate" => (fs::FileType::is_dir, "directory"),
+        "File" | "FileOrCreate" => (fs::FileType::is_file, "file"),
+        "Socket" => (FileTypeExt::is_socket, "socket file"),
+        "CharDevice" => (FileTypeExt::is_char_device, "character device"),
+        "BlockDevice" => (FileTypeExt::is_block_device, "block device"),
+        _ => return found.map(drop),
+    };
+    match found.is_ok_and(|found| fits(&found)) {
+        true => Ok(()),
+        false => Err(io::Error::other(format!(
+            "hostPath type check failed: {} is not a {word}",
+            path.display()
+        ))),
+    }
+}
+
+/// What to mount into one container, outer folders first.
+pub fn binds(pod: &Pod, container: &Container, files: &PodFiles) -> Result<Vec<Bind>, Failure> {
+    let (volumes, mut binds) = (Vec::from_iter(used(pod)), Vec::new());
+    for (number, wish) in container.volume_mounts.iter().flatten().enumerate() {
+        let Some((volume, sort)) = volumes.iter().find(|(volume, _)| volume.name == wish.name)
+        else {
+            continue;
+        };
+        let mut source = place(volume, sort, files);
+        if let Some(inner) = &wish.sub_path {
+            let pin = files.mounts().join(format!("{}.{number}", container.name));
+            sub_path::pin(&source, inner, &pin).to(format_args!(
+                "mount the subPath {inner:?} of the volume {}",
+                wish.name
+            ))?;
+            source = pin;
+        }
+        let read_only = wish.read_only == Some(true) || matches!(sort, Sort::Projection);
+        binds.push(Bind {
+            source,
+            target: Path::new("/").join(&wish.mount_path),
+            read_only,
+        });
+    }
+    binds.sort_by_key(|bind| bind.target.components().count());
+    Ok(binds)
+}
+
+/// Unmounts all that a pod has mounted. Until this succeeds its folders must not be removed, since
+/// one may lead into the board's own files.
+pub fn tear_down(files: &PodFiles) -> Result<(), Failure> {
+    names_in(&files.mounts())?
+        .iter()
+        .try_for_each(|name| release(&files.mounts().join(name)))
+}
+
+/// The kernel refuses to remove a mount point, so this fails rather than leave one.
+fn release(point: &Path) -> Result<(), Failure> {
+    unmount(point)?;
+    let removal = if point.is_dir() {
+        fs::remove_dir(point)
+    } else {
+        fs::remove_file(point)
+    };
+    if_present(removal)
+        .map(drop)
+        .to(format_args!("remove {}", point.display()))
+}
