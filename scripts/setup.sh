@@ -84,6 +84,7 @@ for purpose in "$@"; do
         check_namespaces
         need runc has runc
         need conmon has conmon
+        need nftables has nft
         need busybox-static has_static_busybox
         [ "$purpose" = demo ] || need python3 has python3
         [ "$purpose" = demo ] || need e2fsprogs has mke2fs

@@ -329,3 +329,11 @@ fn sync_tree(path: &Path) -> io::Result<()> {
         Ok(())
     }
 }
+
+pub async fn maintain(_: &Arc<crate::Agent>) -> Result<std::convert::Infallible, crate::Error> {
+    std::future::pending().await
+}
+
+pub fn routes() -> axum::Router<Arc<crate::Agent>> {
+    axum::Router::new()
+}

@@ -23,7 +23,9 @@ mod pod;
 mod port;
 mod programs;
 mod runtime;
+mod streams;
 mod sys;
+mod traffic;
 mod tree;
 mod usage;
 
@@ -124,6 +126,8 @@ pub async fn run(
         never = agent.heartbeat.beat() => Ok(never),
         failed = node::maintain(&agent) => failed,
         failed = pod::supervise(&agent) => failed,
+        failed = traffic::serve(&agent) => failed,
+        failed = image::maintain(&agent) => failed,
         failed = port::serve(&agent) => failed,
         failed = lights::show(&agent) => failed,
         reason = outdated => Err(reason.into()),

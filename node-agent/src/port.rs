@@ -53,6 +53,7 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
             get(logs::container_logs),
         )
         .route(AGENT_PATH, get(usage::report))
+        .merge(crate::image::routes())
         .with_state(agent.clone());
     let mut connections = JoinSet::new();
     loop {

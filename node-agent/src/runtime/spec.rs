@@ -33,6 +33,12 @@ pub struct Launch {
     pub groups: Vec<u32>,
     pub binds: Vec<Bind>,
     pub limits: Limits,
+    /// Whether its standard input stays open, for a client to attach to.
+    pub stdin: bool,
+    /// Whether that closes when the first such client leaves.
+    pub stdin_once: bool,
+    /// Whether it has a terminal.
+    pub tty: bool,
 }
 
 /// A file or folder of the board, and where the container sees it.
@@ -81,6 +87,7 @@ pub fn build(
         .set_args(Some(launch.arguments))
         .set_env(Some(launch.environment))
         .set_cwd(launch.working_dir)
+        .set_terminal(Some(launch.tty))
         .set_oom_score_adj(Some(launch.limits.kill_order))
         .set_capabilities(Some(capabilities))
         .set_no_new_privileges(Some(launch.no_new_privileges));

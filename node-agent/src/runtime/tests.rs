@@ -110,6 +110,9 @@ impl Board {
             working_dir: "/".into(),
             groups: Vec::new(),
             binds: Vec::new(),
+            stdin: false,
+            stdin_once: false,
+            tty: false,
             limits: Limits {
                 kill_order: 1000,
                 ..Limits::default()

@@ -1,0 +1,1 @@
+//! What the command, the API servers and the agents agree on about images.
