@@ -26,11 +26,13 @@ use std::{
     sync::Arc,
 };
 
+use k8s_openapi::api::core::v1::{Container, Pod, Secret};
 use oci_spec::image::{
     ANNOTATION_REF_NAME, Config, Descriptor, Digest, ImageConfiguration, ImageIndex, ImageManifest,
     MediaType,
 };
 use parking_lot::Mutex;
+use quorumpi_api::events::Note;
 use ring::digest;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -52,8 +54,39 @@ pub enum Error {
         names = builtin::NAMES
     )]
     Unknown(String),
+    #[error("Container image {0:?} is not present with pull policy of Never")]
+    NeverPull(String),
     #[error(transparent)]
     Store(#[from] Failure),
+}
+
+impl Error {
+    /// The reason that the waiting container shows.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NeverPull(_) => "ErrImageNeverPull",
+            Self::Unknown(_) | Self::Store(_) => "ErrImagePull",
+        }
+    }
+}
+
+/// The image of one of a pod's containers, as its pull policy says.
+pub async fn obtain(
+    agent: &Arc<crate::Agent>,
+    pod: &Pod,
+    container: &Container,
+    _pull_secrets: &[Secret],
+) -> Result<Image, Error> {
+    let name = container.image.as_deref().unwrap_or_default();
+    let never = container.image_pull_policy.as_deref() == Some("Never");
+    let image = match agent.images.get(name).await {
+        Err(Error::Unknown(name)) if never => return Err(Error::NeverPull(name)),
+        outcome => outcome?,
+    };
+    let message = format!("Container image {name:?} already present on machine");
+    let note = Note::normal(pod, "Pulled", message).in_container(&container.name);
+    agent.events.record(note);
+    Ok(image)
 }
 
 /// An image that is ready to run.
