@@ -16,3 +16,9 @@ pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
 pub const DOMAIN: &str = "cluster.local";
 /// The node ports.
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
+/// The label in which an EndpointSlice names its Service.
+pub const NAME_LABEL: &str = "kubernetes.io/service-name";
+/// The IngressClass that every cluster has.
+pub const INGRESS_CLASS: &str = "quorumpi";
+/// The controller that an IngressClass names, for its Ingresses to be served by the agents.
+pub const INGRESS_CONTROLLER: &str = "quorumpi.io/ingress";
