@@ -108,11 +108,17 @@ impl Pki {
             ClientCertificate::Optional => verifier.allow_unauthenticated(),
         };
         let (certificate, key) = credential.files();
+        let is_api = matches!(
+            (credential, clients),
+            (Credential::Member, ClientCertificate::Optional)
+        );
+        let fresh = is_api.then(|| self.recertified()).flatten();
+        let certificate = fresh.map_or_else(|| self.read(certificate), Ok)?;
         ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring supports TLS 1.2 and 1.3")
             .with_client_cert_verifier(verifier.build().map_err(|e| self.error(CA_FILE, e))?)
-            .with_single_cert(vec![self.read(certificate)?, self.ca()?], self.read(key)?)
+            .with_single_cert(vec![certificate, self.ca()?], self.read(key)?)
             .map_err(|error| self.error(key, error))
     }
 
@@ -144,6 +150,18 @@ impl Pki {
     /// One of the files, as it is.
     pub fn text(&self, file: &str) -> Result<String, Error> {
         fs::read_to_string(self.dir.join(file)).map_err(|error| self.error(file, error))
+    }
+
+    /// Pods reach the API at a cluster IP, which a certificate from a release without Services does
+    /// not name. A member holds the CA's key, so it makes itself one that does, in memory.
+    fn recertified(&self) -> Option<CertificateDer<'static>> {
+        let old = self.facts(Credential::Member).ok();
+        let old = old.filter(|old| !old.addresses.contains(&crate::service::API_ADDRESS))?;
+        let key = self.text(Credential::Member.files().1).ok()?;
+        let new = Authority::load(&self.ca_identity().ok()?)
+            .ok()?
+            .recertify(&old, &key)?;
+        CertificateDer::from_pem_slice(new.as_bytes()).ok()
     }
 
     fn roots(&self) -> Result<Arc<RootCertStore>, Error> {

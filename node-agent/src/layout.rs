@@ -12,10 +12,10 @@
 //!   runc/                         runc's own state (`runc --root RUN/agent/runc list`)
 //!   pods/UID/
 //!     record.json                 the pod's state machine
-//!     supplies.json               its ConfigMaps and Secrets, as last seen
+//!     supplies.json               its ConfigMaps, Secrets, claims and tokens, as last seen
 //!     mounts/                     its volumes in memory, and each `subPath`
 //!     net                         its network namespace
-//!     hosts, hostname             mounted into each container's /etc
+//!     hosts, hostname, resolv.conf  mounted into each container's /etc
 //!     containers/CONTAINER/       the OCI bundle, process ids and exit code; `changes/` too, if
 //!                                 the disk cannot hold that
 //! ```
@@ -141,7 +141,7 @@ impl PodFiles {
         self.run.join("record.json")
     }
 
-    /// The saved ConfigMaps and Secrets.
+    /// The saved supplies.
     pub fn supplies(&self) -> PathBuf {
         self.run.join("supplies.json")
     }

@@ -2,14 +2,15 @@
 //!
 //! It tells the cluster that its board exists (`node`) and is alive (`heartbeat`), and runs the
 //! pods that the scheduler binds to it (`pod`). To run one it needs an `image`, an address on the
-//! pod `network`, and the container `runtime`. It serves the pods' `logs` and `usage` to the API
-//! servers on its `port`, and shows their state on the board's `lights`.
+//! pod `network`, and the container `runtime`. It steers the `traffic` for Services, names and
+//! Ingresses, and it removes volumes that it may `reclaim`. It serves the pods' `logs`, `streams` and
+//! `usage` to the API servers on its `port`, and shows their state on the board's `lights`.
 //!
 //! Nothing that runs depends on the agent or on the API. Containers belong to `conmon`, and links
 //! and routes to the kernel, so the agent can be killed and pick them up again. Without the API it
 //! goes on from what it last knew.
 //!
-//! Left out: persistent volumes, registries and Services.
+//! Left out: the plugin interfaces by which a kubelet uses other runtimes, networks and storage.
 
 mod failure;
 mod heartbeat;
@@ -22,6 +23,7 @@ mod node;
 mod pod;
 mod port;
 mod programs;
+mod reclaim;
 mod runtime;
 mod streams;
 mod sys;
@@ -31,7 +33,11 @@ mod usage;
 
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
-use quorumpi_api::{address, client, clock::Clock, config::BoardConfig, events::Recorder, pki};
+use k8s_openapi::api::core::v1::Service;
+use quorumpi_api::{
+    address, cache::Caches, client, clock::Clock, config::BoardConfig, events::Recorder, pki,
+};
+use tokio::sync::watch;
 
 pub use failure::Failure;
 pub use node::{MemoryCgroupOff, check_memory_cgroup};
@@ -79,7 +85,10 @@ struct Agent {
     runtime: Runtime,
     roster: Roster,
     meter: usage::Meter,
+    caches: Caches,
     watches: pod::Watches,
+    /// The Services, as last known.
+    services: watch::Sender<Vec<Arc<Service>>>,
     facts: pod::Facts,
 }
 
@@ -113,7 +122,9 @@ pub async fn run(
         runtime: Runtime::new(programs, layout.clone())?,
         roster: Roster::default(),
         meter: usage::Meter::default(),
+        caches: Caches::new(client.clone()),
         watches: pod::Watches::default(),
+        services: watch::Sender::default(),
         facts: node::facts(config.address)?,
         config,
         client,
@@ -124,6 +135,7 @@ pub async fn run(
 
     let Err(error): Result<Infallible, Error> = tokio::select! {
         never = agent.heartbeat.beat() => Ok(never),
+        never = reclaim::run(&agent) => Ok(never),
         failed = node::maintain(&agent) => failed,
         failed = pod::supervise(&agent) => failed,
         failed = traffic::serve(&agent) => failed,

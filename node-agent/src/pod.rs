@@ -10,6 +10,7 @@
 
 mod container;
 mod downward;
+mod etc;
 mod hook;
 mod launch;
 mod machine;
@@ -19,7 +20,9 @@ mod report;
 mod supplies;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod volumes;
+mod watches;
 mod worker;
 
 use std::{
@@ -28,7 +31,7 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Container, ContainerPort, ContainerStatus, Pod, PodStatus};
 use quorumpi_api::{
     cache::{Cache, Scope},
     clock::Uptime,
@@ -39,7 +42,7 @@ use tokio::{sync::watch, task::JoinSet};
 use crate::{Agent, Error, failure::Purpose, layout::is_plain_name};
 pub use downward::Facts;
 use machine::Machine;
-pub use supplies::Watches;
+pub use watches::Watches;
 
 /// The pods on this node, by uid.
 pub type Pods = BTreeMap<String, Summary>;
@@ -56,6 +59,8 @@ pub struct Summary {
     /// Its LED. A pod that has completed has none.
     pub light: Option<PodLight>,
     pub status: Arc<PodStatus>,
+    /// Its ports that the node's own address should lead to.
+    pub ports: Vec<ContainerPort>,
 }
 
 impl Summary {
@@ -83,6 +88,12 @@ fn specs(pod: &Pod) -> impl Iterator<Item = &Container> {
             .iter()
             .chain(spec.init_containers.iter().flatten())
     })
+}
+
+fn is_on_host_network(pod: &Pod) -> bool {
+    pod.spec
+        .as_ref()
+        .is_some_and(|spec| spec.host_network == Some(true))
 }
 
 /// What the API says of a pod.

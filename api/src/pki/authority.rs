@@ -15,8 +15,10 @@ use rcgen::{
 };
 
 use super::{Credential, Facts, MEMBER_DOMAIN, NODE_USER_PREFIX, NODES_GROUP, sha256};
-use crate::config::BoardConfig;
+use crate::{config::BoardConfig, service::API_ADDRESS};
 
+/// A member's user name is this, followed by its board's name.
+const MEMBER_USER_PREFIX: &str = "quorumpi:member:";
 /// The names, besides its own, by which clients reach any API server.
 const API_NAMES: [&str; 6] = [
     "127.0.0.1",
@@ -61,7 +63,7 @@ pub fn public_key(private_key: &str) -> Result<String> {
 
 /// Whether clients take the holder of this name or address for an API server.
 pub fn is_api_name(host: &str) -> bool {
-    API_NAMES.contains(&host)
+    API_NAMES.contains(&host) || host.parse() == Ok(API_ADDRESS)
 }
 
 /// The board that a certificate names.
@@ -138,8 +140,9 @@ impl Authority {
                 hosts.extend([MEMBER_DOMAIN.into(), format!("{name}.{MEMBER_DOMAIN}")]);
                 hosts.push(board.floating_address.to_string());
                 hosts.extend(API_NAMES.map(String::from));
+                hosts.push(API_ADDRESS.to_string());
                 params(
-                    &format!("quorumpi:member:{name}"),
+                    &format!("{MEMBER_USER_PREFIX}{name}"),
                     "quorumpi:members",
                     hosts,
                 )?
@@ -147,6 +150,17 @@ impl Authority {
         };
         params.extended_key_usages = vec![ClientAuth, ServerAuth];
         self.sign(params, public_key)
+    }
+
+    /// A member's certificate afresh, for the same board and key, with every name that it should have.
+    pub(super) fn recertify(&self, old: &Facts, key: &str) -> Option<String> {
+        let board = Subject {
+            name: old.user.strip_prefix(MEMBER_USER_PREFIX)?,
+            address: *old.addresses.first()?,
+            floating_address: *old.addresses.get(1)?,
+        };
+        self.certify(board, Credential::Member, &public_key(key).ok()?)
+            .ok()
     }
 
     /// A client certificate that may do anything.
@@ -194,6 +208,38 @@ mod tests {
                 &PKCS_ECDSA_P256_SHA256
             );
         }
+    }
+
+    #[test]
+    fn a_member_whose_certificate_lacks_the_apis_cluster_ip_serves_one_that_has_it() {
+        let (ca, key, folder) = (
+            Authority::generate().unwrap(),
+            new_key().unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
+        let hosts = ["cp1", "10.76.0.11", "10.76.0.10"].map(String::from);
+        let old = params("quorumpi:member:cp1", "quorumpi:members", hosts.into()).unwrap();
+        let old = Authority::load(&ca)
+            .unwrap()
+            .sign(old, &public_key(&key).unwrap())
+            .unwrap();
+        for (file, text) in [
+            ("ca.crt", &ca.certificate),
+            ("ca.key", &ca.key),
+            ("member.crt", &old),
+            ("member.key", &key),
+        ] {
+            std::fs::write(folder.path().join(file), text).unwrap();
+        }
+        let served = crate::pki::Pki::new(folder.path()).recertified().unwrap();
+        let (old, served) = (
+            Facts::from_pem(&old).unwrap(),
+            Facts::from_der(&served).unwrap(),
+        );
+        assert!(
+            served.addresses.starts_with(&old.addresses) && served.addresses.contains(&API_ADDRESS)
+        );
+        assert_eq!((served.user, served.key_hash), (old.user, old.key_hash));
     }
 
     #[test]

@@ -266,7 +266,7 @@ impl Container {
             started: now.time,
             since: now.uptime,
             readiness: Verdict::new(spec.readiness_probe.as_ref()),
-            startup: Verdict::new(spec.startup_probe.as_ref()),
+            startup: Verdict::new(Question::Startup.probe(spec)),
             liveness: Verdict::default(),
             post_start: Hook::PostStart.initial_progress(spec),
             pre_stop: Hook::PreStop.initial_progress(spec),

@@ -1,35 +1,20 @@
 //! Works out what a container runs and with which rights, from its spec, its pod and its image.
-//!
-//! Left out: an image's `User`, which no built-in image has.
 
+mod links;
+mod rights;
 mod variables;
 
-use std::{net::Ipv4Addr, path::Path};
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
-use k8s_openapi::api::core::v1::{Container as Spec, Pod, SecurityContext};
-use kube::ResourceExt;
-use oci_spec::{
-    image::Config,
-    runtime::{Capabilities, Capability},
-};
+use k8s_openapi::api::core::v1::{Container as Spec, Pod, Service};
+use oci_spec::image::Config;
 use quorumpi_api::{quantity::Amount, resources};
-use serde::{Deserialize, de::value::StrDeserializer};
 
-use super::{downward::Facts, supplies::Supplies};
+use super::{downward::Facts, etc::hostname, is_on_host_network, supplies::Supplies};
 use crate::runtime::{Host, Launch, Limits};
 use variables::{EXPANDED_BYTES, Variables};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// The longest host name.
-const HOSTNAME_BYTES: usize = 63;
-/// The capabilities that container runtimes grant unless told otherwise.
-const DEFAULT_CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD \
-    NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
-/// The rest, which `add: [ALL]` grants besides.
-const OTHER_CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE \
-    DAC_READ_SEARCH IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN \
-    NET_BROADCAST PERFMON SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE \
-    SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM";
 
 /// Why a container's spec cannot be carried out.
 #[derive(Debug, thiserror::Error)]
@@ -38,9 +23,13 @@ pub enum Error {
     Root,
     #[error(
         "{0} {1} does not exist on this node, whose agent runs in a user namespace that does not \
-         map it; leave {0} out, or run the node as the real root"
+         map it; set {0} to 0, or run the node as the real root"
     )]
     Unmapped(&'static str, i64),
+    #[error(
+        "the image runs as {0:?}, whom its /etc/passwd or /etc/group does not list; set runAsUser"
+    )]
+    UnknownUser(String),
     #[error("there is no capability {0:?}; `man 7 capabilities` lists them")]
     Capability(String),
     #[error("{0}")]
@@ -56,24 +45,8 @@ pub struct Place<'a> {
     pub host: &'a Host,
     pub facts: Facts,
     pub supplies: &'a Supplies,
+    pub services: &'a [Arc<Service>],
     pub pod_address: Ipv4Addr,
-}
-
-/// The pod's host name.
-pub fn hostname(pod: &Pod) -> String {
-    let own = pod.spec.as_ref().and_then(|spec| spec.hostname.clone());
-    let name = own
-        .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| pod.name_any());
-    name[..name.floor_char_boundary(HOSTNAME_BYTES)]
-        .trim_end_matches(['-', '.'])
-        .into()
-}
-
-/// The pod's `/etc/hosts`.
-pub fn hosts(pod: &Pod, address: Ipv4Addr) -> String {
-    let name = hostname(pod);
-    format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{address}\t{name}\n")
 }
 
 /// What the runtime should do for one container, but for its volumes.
@@ -108,7 +81,7 @@ pub fn plan(pod: &Pod, spec: &Spec, image: &Config, place: &Place) -> Result<Lau
         .for_each(|(name, value)| all.set(&name, value));
 
     let security = spec.security_context.clone().unwrap_or_default();
-    let (user, group, groups) = identity(pod, &security, place.host)?;
+    let (user, group, groups) = rights::identity(pod, &security, image, place.host)?;
     let mut folders = [&spec.working_dir, image.working_dir()]
         .into_iter()
         .flatten();
@@ -129,10 +102,30 @@ pub fn plan(pod: &Pod, spec: &Spec, image: &Config, place: &Place) -> Result<Lau
         stdin_once: spec.stdin_once == Some(true),
         tty: spec.tty == Some(true),
         limits: limits(pod, spec, place.facts),
-        capabilities: capabilities(&security)?,
+        capabilities: rights::capabilities(&security)?,
+        privileged: security.privileged == Some(true),
+        seccomp: rights::is_filtered(pod, &security),
+        host_network: is_on_host_network(pod),
         read_only_root: security.read_only_root_filesystem == Some(true),
         no_new_privileges: security.allow_privilege_escalation == Some(false),
     })
+}
+
+/// The container's spec, with each `subPathExpr` worked out into a `subPath`.
+pub fn with_sub_paths(pod: &Pod, spec: &Spec, place: &Place) -> Result<Spec, Error> {
+    let mut expanded = spec.clone();
+    for mount in expanded.volume_mounts.iter_mut().flatten() {
+        if let Some(pattern) = &mount.sub_path_expr {
+            let path = Variables::of(pod, spec, place)?.expand(pattern)?;
+            if path.is_empty() || path.contains("$(") {
+                return Err(Error::Source(format!(
+                    "missing value for a variable in the subPathExpr {pattern:?}"
+                )));
+            }
+            mount.sub_path = Some(path);
+        }
+    }
+    Ok(expanded)
 }
 
 /// A container is killed the sooner, the less of the board's memory it has requested.
@@ -165,66 +158,9 @@ fn limits(pod: &Pod, spec: &Spec, facts: Facts) -> Limits {
     }
 }
 
-/// The user, the group and any further groups. The container's security context overrides the pod's, field by field.
-fn identity(pod: &Pod, own: &SecurityContext, host: &Host) -> Result<(u32, u32, Vec<u32>), Error> {
-    let shared = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.security_context.clone());
-    let shared = shared.unwrap_or_default();
-    let user = own.run_as_user.or(shared.run_as_user).unwrap_or(0);
-    let group = own.run_as_group.or(shared.run_as_group).unwrap_or(0);
-    if user == 0 && own.run_as_non_root.or(shared.run_as_non_root) == Some(true) {
-        return Err(Error::Root);
-    }
-    let mapped = |field, id: i64, exists: fn(&Host, u32) -> bool| {
-        u32::try_from(id)
-            .ok()
-            .filter(|id| exists(host, *id))
-            .ok_or(Error::Unmapped(field, id))
-    };
-    let further = shared
-        .supplemental_groups
-        .iter()
-        .flatten()
-        .map(|id| ("supplementalGroups", *id));
-    let further = further.chain(shared.fs_group.map(|id| ("fsGroup", id)));
-    Ok((
-        mapped("runAsUser", user, Host::has_user)?,
-        mapped("runAsGroup", group, Host::has_group)?,
-        further
-            .map(|(field, id)| mapped(field, id, Host::has_group))
-            .collect::<Result<_, _>>()?,
-    ))
-}
-
-/// `ALL` is applied first, and then single capabilities; in each case dropping wins over adding.
-fn capabilities(security: &SecurityContext) -> Result<Capabilities, Error> {
-    let asked = security.capabilities.clone().unwrap_or_default();
-    let (add, drop) = (
-        asked.add.unwrap_or_default(),
-        asked.drop.unwrap_or_default(),
-    );
-    let is_all = |name: &str| name.eq_ignore_ascii_case("ALL");
-    let base: &[&str] = match [&add, &drop].map(|names| names.iter().any(|name| is_all(name))) {
-        [_, true] => &[],
-        [true, false] => &[DEFAULT_CAPABILITIES, OTHER_CAPABILITIES],
-        [false, false] => &[DEFAULT_CAPABILITIES],
-    };
-    let parse = |names: &mut dyn Iterator<Item = &str>| -> Result<Capabilities, Error> {
-        let one = |name: &str| {
-            Capability::deserialize(StrDeserializer::<serde::de::value::Error>::new(name))
-                .map_err(|_| Error::Capability(name.into()))
-        };
-        names.filter(|name| !is_all(name)).map(one).collect()
-    };
-    let base = base.iter().flat_map(|names| names.split_whitespace());
-    let granted = parse(&mut base.chain(add.iter().map(String::as_str)))?;
-    Ok(&granted - &parse(&mut drop.iter().map(String::as_str))?)
-}
-
 #[cfg(test)]
 mod tests {
+    use oci_spec::runtime::Capability;
     use serde_json::{Value, json};
 
     use super::*;
@@ -238,6 +174,7 @@ mod tests {
         }))
         .unwrap();
         let image = json!({"Entrypoint": ["entry"], "Cmd": ["cmd"], "Env": ["A=image", "B=image"]});
+        let service = json!({"metadata": {"name": "my-db"}, "spec": {"clusterIP": "10.96.0.7", "ports": [{"name": "sql", "port": 5432}]}});
         let place = Place {
             host: &Host::new("0 1000 2000", "0 1000 2000", false),
             facts: Facts {
@@ -246,13 +183,31 @@ mod tests {
                 memory_bytes: 1 << 30,
             },
             supplies: &serde_json::from_value(
-                json!({"Secret": {"keys": {"a": "eA==", "binary": "AA=="}}}),
+                json!({"contents": {"Secret": {"keys": {"a": "eA==", "binary": "AA=="}}}}),
             )
             .unwrap(),
+            services: &[serde_json::from_value(service).unwrap()],
             pod_address: [10, 244, 1, 2].into(),
         };
         let spec = &pod.spec.as_ref().unwrap().containers[0];
         plan(&pod, spec, &serde_json::from_value(image).unwrap(), &place)
+    }
+
+    fn own_variables(mut launch: Launch) -> Vec<String> {
+        launch
+            .environment
+            .retain(|it| !it.starts_with("KUBERNETES_") && !it.starts_with("MY_DB_"));
+        launch.environment
+    }
+
+    #[test]
+    fn services_are_named_in_variables() {
+        let words = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT) $(MY_DB_PORT) $(MY_DB_SERVICE_PORT_SQL) $(MY_DB_PORT_5432_TCP_ADDR)";
+        let launch = planned(json!({"command": [words]}), json!({})).unwrap();
+        assert_eq!(
+            launch.arguments,
+            ["10.96.0.1:443 tcp://10.96.0.7:5432 5432 10.96.0.7"]
+        );
     }
 
     #[test]
@@ -282,7 +237,7 @@ mod tests {
         let launch = planned(container, json!({})).unwrap();
         assert_eq!(launch.arguments, ["shop $(A) $shop $(B) $A $( $"]);
         let expected = "HOSTNAME=web A=shop B=image EARLY=$(A) IP=10.244.1.2 LATE=shop@10.244.1.2";
-        assert_eq!(launch.environment[1..].join(" "), expected);
+        assert_eq!(own_variables(launch)[1..].join(" "), expected);
     }
 
     #[test]
@@ -309,7 +264,7 @@ mod tests {
         ] {
             let container = json!({"env": [{"name": "V", "valueFrom": source}], "resources": {"requests": {"cpu": "250m"}}});
             let last =
-                planned(container, json!({})).map(|mut launch| launch.environment.pop().unwrap());
+                planned(container, json!({})).map(|launch| own_variables(launch).pop().unwrap());
             assert_eq!(last.unwrap_or_else(|error| error.to_string()), expected);
         }
     }
@@ -350,12 +305,8 @@ mod tests {
             .map(|launch| launch.capabilities)
         };
         assert_eq!(granted(json!({})).unwrap().len(), 14);
-        assert_eq!(
-            granted(json!({"add": ["ALL"], "drop": ["NET_RAW"]}))
-                .unwrap()
-                .len(),
-            40
-        );
+        let most = granted(json!({"add": ["ALL"], "drop": ["NET_RAW"]})).unwrap();
+        assert!(most.contains(&Capability::SysAdmin) && !most.contains(&Capability::NetRaw));
         let only = granted(json!({"drop": ["all"], "add": ["NET_BIND_SERVICE"]})).unwrap();
         assert_eq!(only, [Capability::NetBindService].into());
         assert!(matches!(

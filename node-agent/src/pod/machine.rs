@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     container::{Container, Now},
     hook::Hook,
+    is_on_host_network,
     probe::Question,
     specs,
 };
@@ -76,6 +77,9 @@ pub struct Machine {
     /// Whether its volumes are ready. Each agent must see that for itself.
     #[serde(skip)]
     provided: bool,
+    /// The container whose image is being fetched. As with a kubelet, no other starts meanwhile.
+    #[serde(skip)]
+    pulling: Option<usize>,
     #[serde(skip)]
     notes: Vec<Note>,
 }
@@ -113,6 +117,7 @@ impl Machine {
             age: age.unwrap_or_default(),
             overdue: status.reason.as_deref() == Some(status::OVERDUE.0),
             provided: false,
+            pulling: None,
             gone: false,
             since: now.uptime,
             start_time: status.start_time.map_or(now.time, |time| time.0),
@@ -168,6 +173,11 @@ impl Machine {
             index,
             self.containers[index].runs - u32::from(self.is_running(index)),
         )
+    }
+
+    /// Whether it waits for an image.
+    pub fn is_pulling(&self) -> bool {
+        self.pulling.is_some() && !self.is_ending()
     }
 
     /// Whether the pod is gone, and nothing is left to stop.
@@ -268,6 +278,7 @@ impl Machine {
     /// Whether the node has been given another range, so that nobody can reach the pod.
     fn is_misplaced(&self) -> bool {
         self.range
+            .filter(|_| !is_on_host_network(&self.pod))
             .zip(self.held_address())
             .is_some_and(|(range, address)| !range.contains(&address))
     }
@@ -299,7 +310,7 @@ impl Machine {
 
     /// The containers that wait for nothing but their time to start.
     fn starts(&self) -> impl Iterator<Item = (usize, Uptime)> {
-        let possible = self.attached && self.provided && !self.is_misplaced();
+        let possible = self.attached && self.provided && !self.is_misplaced() && !self.is_pulling();
         let containers = self
             .containers
             .iter()

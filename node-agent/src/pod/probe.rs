@@ -4,7 +4,10 @@
 //! its first few seconds a failure to start or to be ready is followed by a quick retry rather than a
 //! whole period's wait.
 //!
-//! Left out: HTTPS and gRPC probes, which always fail and say so, and following redirects.
+//! Left out: following redirects, and gRPC. Such a readiness probe always fails and says so; the
+//! other two are passed over, so that they kill nothing.
+
+mod tls;
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -17,7 +20,11 @@ use k8s_openapi::{
 };
 use quorumpi_api::clock::Uptime;
 use serde::{Deserialize, Serialize};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
 
 use crate::{
     failure::{Failure, Purpose},
@@ -46,8 +53,8 @@ pub enum Question {
 impl Question {
     pub fn probe(self, spec: &Spec) -> Option<&Probe> {
         match self {
-            Self::Startup => spec.startup_probe.as_ref(),
-            Self::Liveness => spec.liveness_probe.as_ref(),
+            Self::Startup => spec.startup_probe.as_ref().filter(|it| it.grpc.is_none()),
+            Self::Liveness => spec.liveness_probe.as_ref().filter(|it| it.grpc.is_none()),
             Self::Readiness => spec.readiness_probe.as_ref(),
         }
     }
@@ -176,9 +183,9 @@ pub async fn send(
 
 async fn over_network(probe: &Probe, spec: &Spec, address: Ipv4Addr) -> Result<(), String> {
     let (host, port) = match (&probe.http_get, &probe.tcp_socket) {
-        (Some(get), _) if get.scheme.as_deref() != Some("HTTPS") => (&get.host, &get.port),
+        (Some(get), _) => (&get.host, &get.port),
         (None, Some(socket)) => (&socket.host, &socket.port),
-        _ => return Err("this release sends no HTTPS or gRPC probes; use tcpSocket".into()),
+        _ => return Err("this release sends no gRPC probes; use tcpSocket".into()),
     };
     let host = host
         .clone()
@@ -190,10 +197,14 @@ async fn over_network(probe: &Probe, spec: &Spec, address: Ipv4Addr) -> Result<(
     let Some(get) = &probe.http_get else {
         return Ok(());
     };
-    match status_of(get, &target, stream)
-        .await
-        .map_err(|failure| failure.to_string())?
-    {
+    let status = if get.scheme.as_deref() == Some("HTTPS") {
+        let stream = tls::connect(stream).await;
+        let stream = stream.map_err(|error| format!("cannot speak TLS to {target}: {error}"))?;
+        status_of(get, &target, stream).await
+    } else {
+        status_of(get, &target, stream).await
+    };
+    match status.map_err(|failure| failure.to_string())? {
         200..400 => Ok(()),
         code => Err(format!("{BAD_STATUS}: {code}")),
     }
@@ -209,10 +220,14 @@ fn port_number(port: &IntOrString, spec: &Spec) -> Result<i32, String> {
     }
 }
 
-async fn status_of(get: &HTTPGetAction, target: &str, stream: TcpStream) -> Result<u16, Failure> {
+async fn status_of(
+    get: &HTTPGetAction,
+    target: &str,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<u16, Failure> {
     let path = get.path.as_deref().unwrap_or_default();
     let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
-    let action = format!("get http://{target}{path}");
+    let action = format!("get {path} from {target}");
     let mut request = Request::get(path)
         .body(Empty::<bytes::Bytes>::new())
         .to(&action)?;

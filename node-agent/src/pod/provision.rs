@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Pod;
+use quorumpi_api::clock::Uptime;
 use tokio::{sync::watch, time::sleep};
 
-use super::{Assignment, supplies::Supplies, volumes};
+use super::{Assignment, supplies::Supplies, volumes, watches::Subscription};
 use crate::{Agent, failure::Purpose, layout::PodFiles};
 
 /// The pause after a failure, such as a `hostPath` that does not exist yet.
@@ -38,26 +40,44 @@ pub async fn keep(
             tell(outcome);
         }
         if subscription.is_none() {
-            let attempt = agent.watches.subscribe(&agent.client, &pod);
+            let attempt = Subscription::new(&agent, &pod);
             subscription = attempt
                 .map_err(|why| tell(Err(failure.insert(why).clone())))
                 .ok();
         }
-        let news = async {
-            let subscription = subscription.as_ref()?;
-            loop {
-                let supplies = subscription.supplies().await;
-                if known.as_deref() != Some(&supplies) {
-                    return Some(supplies);
-                }
-                subscription.changed.notified().await;
-            }
-        };
+        let news = async { news(&agent, &pod, subscription.as_ref()?, known.as_deref()).await };
         tokio::select! {
             () = provided.closed() => return,
             Some(supplies) = news => known = Some(Arc::new(supplies)),
             Some(newer) = relabelled(&mut assignment, &pod) => pod = newer,
             () = sleep(RETRY), if failure.is_some() => {}
+        }
+    }
+}
+
+/// The pod's supplies, once they differ from those that are `known`.
+async fn news(
+    agent: &Arc<Agent>,
+    pod: &Arc<Pod>,
+    subscription: &Subscription,
+    known: Option<&Supplies>,
+) -> Option<Supplies> {
+    loop {
+        let tokens = known.map(|known| known.tokens.clone()).unwrap_or_default();
+        // A task of its own, since cancelling a request would cost the client its watches.
+        let tokens = tokio::spawn(tokens.renewed(agent.clone(), pod.clone()));
+        let mut supplies = subscription.supplies().await;
+        supplies.tokens = tokens.await.ok()?;
+        if known != Some(&supplies) {
+            return Some(supplies);
+        }
+        let renewal = supplies
+            .tokens
+            .due()
+            .map(|at| sleep(at.since(Uptime::now())));
+        tokio::select! {
+            () = subscription.changed.notified() => {}
+            Some(()) = OptionFuture::from(renewal) => {}
         }
     }
 }

@@ -193,7 +193,7 @@ fn set_image(pod: &mut Pod) {
 fn a_running_pod_needs_nothing_more_even_from_a_new_agent() {
     let mut s = Scenario::running(pod("Always", Value::Null));
     assert_eq!((s.phase(), s.container().ready), ("Running".into(), true));
-    assert_eq!(s.events(), ["Pulled", "Created", "Started"]);
+    assert_eq!(s.events(), ["Created", "Started"]);
     let before = s.machine.status();
     s.restart_agent();
     assert!(s.is_idle());
@@ -291,7 +291,7 @@ fn a_missing_image_backs_off_until_the_pod_is_mended() {
         assert!(pause == 0 || s.waiting_reason() == "ImagePullBackOff");
         s.observe(Input::Started(
             0,
-            Err(StartError::Image("no such image".into())),
+            Err(StartError::Image("ErrImagePull", "no such image".into())),
         ));
         assert_eq!(
             (s.waiting_reason(), s.phase()),
@@ -304,6 +304,24 @@ fn a_missing_image_backs_off_until_the_pod_is_mended() {
     );
     s.update(set_image);
     assert_eq!((s.start(), s.container().restart_count), (0, 0));
+}
+
+#[test]
+fn a_pull_holds_up_the_start_but_neither_a_new_image_nor_a_deletion() {
+    let mut s = Scenario::attached(pod("Always", Value::Null));
+    let pull = |s: &mut Scenario| {
+        assert_eq!(s.next(), Some(Action::Start(0)));
+        s.observe(Input::Pulling(0));
+        assert!(s.is_idle() && s.machine.is_pulling());
+    };
+    pull(&mut s);
+    s.observe(Input::Pulled);
+    pull(&mut s);
+    s.update(set_image);
+    pull(&mut s);
+    s.update(delete(30));
+    assert_eq!(s.next(), Some(Action::Detach(ADDRESS)));
+    assert!(!s.machine.is_pulling());
 }
 
 #[test]

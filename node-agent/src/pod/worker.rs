@@ -9,7 +9,7 @@ use futures::{
 };
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{ContainerPort, Pod, PodStatus};
 use kube::ResourceExt;
 use quorumpi_api::{clock::Uptime, events::Note, signal::PodLight};
 use serde::{Deserialize, Serialize};
@@ -18,17 +18,20 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     Assignment, Summary,
     container::Now,
+    etc,
     hook::Hook,
+    is_on_host_network,
     launch::{self, Place},
     machine::{Action, Input, Machine, StartError},
     probe::{self, Question},
-    provision, report,
+    provision, report, specs,
     supplies::Supplies,
     volumes,
 };
 use crate::{
     Agent,
     failure::{Failure, Purpose, blocking},
+    image::{self, Image},
     layout::{self, write_atomically},
     node::check_memory_cgroup,
     runtime::{Container, Limits},
@@ -43,6 +46,9 @@ struct Record<M> {
     format: u32,
     machine: M,
 }
+
+/// The image that a container named, or why it is not to be had.
+type Pulled = (Option<String>, Result<Image, image::Error>);
 
 /// The present moment.
 pub fn now(agent: &Agent) -> Now {
@@ -106,6 +112,8 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
         containers: vec![None; machine.container_count()],
         supplies: Arc::default(),
         pending: FuturesUnordered::new(),
+        pull: None,
+        pulled: None,
         unsaved: true,
         agent,
         machine,
@@ -122,6 +130,7 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
             worker.perform(action).await;
             continue;
         }
+        worker.pull.take_if(|_| !worker.machine.is_pulling());
         let timer = worker
             .machine
             .wake_at()
@@ -139,6 +148,10 @@ pub async fn run(agent: Arc<Agent>, machine: Machine, mut assignment: watch::Rec
                 Input::Provided(provision.map(|supplies| worker.supplies = supplies))
             }),
             Some(input) = worker.pending.next() => Some(input),
+            Some(pulled) = OptionFuture::from(worker.pull.as_mut()) => {
+                (worker.pull, worker.pulled) = (None, Some(pulled));
+                Some(Input::Pulled)
+            }
             Some(()) = OptionFuture::from(timer) => None,
             else => return,
         };
@@ -167,6 +180,9 @@ struct Worker {
     supplies: Arc<Supplies>,
     /// The exits, probes and hooks that are being waited for.
     pending: FuturesUnordered<BoxFuture<'static, Input>>,
+    /// The pull that is under way, and the outcome of the last.
+    pull: Option<BoxFuture<'static, Pulled>>,
+    pulled: Option<Pulled>,
     status: watch::Sender<Option<Arc<PodStatus>>>,
     unsaved: bool,
 }
@@ -211,6 +227,7 @@ impl Worker {
                 since: self.machine.since(),
                 light,
                 status: status.clone(),
+                ports: host_ports(self.machine.pod()),
             };
             let uid = self.machine.uid().to_owned();
             self.agent
@@ -247,13 +264,18 @@ impl Worker {
                     .map_err(|failure| failure.to_string());
                 return self.observe(Input::Attached(attached));
             }
-            Action::Start(index) => match self.start(index).await {
-                Ok(container) => {
-                    tracing::info!("started {}", self.describe(index));
-                    return self.adopt(index, container);
-                }
-                Err(error) => return self.observe(Input::Started(index, Err(error))),
-            },
+            Action::Start(index) => {
+                let Some(image) = self.image(index) else {
+                    return self.observe(Input::Pulling(index));
+                };
+                return match self.start(index, image).await {
+                    Ok(container) => {
+                        tracing::info!("started {}", self.describe(index));
+                        self.adopt(index, container);
+                    }
+                    Err(error) => self.observe(Input::Started(index, Err(error))),
+                };
+            }
             Action::Probe(index, question) => return self.probe(index, question),
             Action::Hook(index, hook) => return self.hook(index, hook),
             Action::Signal(index, signal) => self.containers[index]
@@ -270,49 +292,60 @@ impl Worker {
     }
 
     async fn attach(&mut self, range: Ipv4Net) -> Result<Ipv4Addr, Failure> {
-        let (pod, files) = (
-            self.machine.pod(),
-            self.agent.layout.pod(self.machine.uid()),
-        );
-        let address = self.agent.network.attach(files.network(), range).await?;
-        let hostname = launch::hostname(pod) + "\n";
-        let written = write_atomically(&files.run.join("hostname"), hostname.as_bytes()).and(
-            write_atomically(
-                &files.run.join("hosts"),
-                launch::hosts(pod, address).as_bytes(),
-            ),
-        );
-        if written.is_err() {
-            self.agent
-                .network
-                .detach(files.network(), Some(address))
-                .await?;
+        if is_on_host_network(self.machine.pod()) {
+            return Ok(self.agent.config.address);
         }
-        written.map(|()| address)
+        let files = self.agent.layout.pod(self.machine.uid());
+        self.agent.network.attach(files.network(), range).await
     }
 
-    async fn start(&mut self, index: usize) -> Result<Container, StartError> {
+    /// A container's image, if its pull has just ended. If not, this begins one.
+    fn image(&mut self, index: usize) -> Option<Result<Image, image::Error>> {
+        let (pod, spec) = (self.machine.pod().clone(), self.machine.spec(index).clone());
+        if let Some((_, outcome)) = self.pulled.take().filter(|(name, _)| *name == spec.image) {
+            return Some(outcome);
+        }
+        let (agent, secrets) = (self.agent.clone(), self.supplies.pull_secrets(&pod));
+        let pull = async move {
+            (
+                spec.image.clone(),
+                image::obtain(&agent, &pod, &spec, &secrets).await,
+            )
+        };
+        self.pull = Some(pull.boxed());
+        None
+    }
+
+    async fn start(
+        &mut self,
+        index: usize,
+        image: Result<Image, image::Error>,
+    ) -> Result<Container, StartError> {
         let (agent, spec) = (&self.agent, self.machine.spec(index));
-        let image = agent
-            .images
-            .get(spec.image.as_deref().unwrap_or_default())
-            .await;
-        let image = image.map_err(|error| StartError::Image(error.to_string()))?;
+        let image = image.map_err(|error| StartError::Image(error.reason(), error.to_string()))?;
+        let (pod, files) = (
+            self.machine.pod().clone(),
+            agent.layout.pod(self.machine.uid()),
+        );
+        let services = agent.services.borrow().clone();
         let place = Place {
             host: &agent.runtime.host,
             facts: agent.facts,
             supplies: &self.supplies,
+            services: &services,
             pod_address: self.address(),
         };
-        let launch = launch::plan(self.machine.pod(), spec, &image.config, &place);
-        let mut launch = launch.map_err(|error| StartError::Config(error.to_string()))?;
-        let (pod, own, files) = (
-            self.machine.pod().clone(),
-            spec.clone(),
-            agent.layout.pod(self.machine.uid()),
-        );
-        let binds = blocking(move || volumes::binds(&pod, &own, &files)).await;
-        launch.binds = binds.map_err(|failure| StartError::Config(failure.to_string()))?;
+        let misconfigured = |error: launch::Error| StartError::Config(error.to_string());
+        let mut launch = launch::plan(&pod, spec, &image.config, &place).map_err(misconfigured)?;
+        let own = launch::with_sub_paths(&pod, spec, &place).map_err(misconfigured)?;
+        let (supplies, address) = (self.supplies.clone(), self.address());
+        let binds = blocking(move || {
+            etc::write(&pod, address, &files)?;
+            volumes::binds(&pod, &own, &files, &supplies)
+        });
+        launch.binds = binds
+            .await
+            .map_err(|failure| StartError::Config(failure.to_string()))?;
         if let Some(why) = unenforceable(agent, &mut launch.limits) {
             let note = Note::warning(&**self.machine.pod(), "LimitsNotEnforced", why);
             agent.events.record(note.in_container(&spec.name));
@@ -382,6 +415,14 @@ impl Worker {
             }
         }
     }
+}
+
+fn host_ports(pod: &Pod) -> Vec<ContainerPort> {
+    let ports = specs(pod).flat_map(|spec| &spec.ports).flatten();
+    ports
+        .filter(|port| port.host_port.is_some() && !is_on_host_network(pod))
+        .cloned()
+        .collect()
 }
 
 /// Takes out the limits that this board cannot enforce, and says why if there were any.

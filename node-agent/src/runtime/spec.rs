@@ -1,5 +1,8 @@
 //! A container's OCI configuration: `base.json`, which all share, with its own parts filled in.
 
+mod privileged;
+mod seccomp;
+
 use std::path::PathBuf;
 
 use oci_spec::runtime::{
@@ -16,7 +19,7 @@ use crate::{
 const CGROUP_PARENT: &str = "/quorumpi";
 
 /// What a container runs, and with which rights.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
     /// The program and its arguments.
     pub arguments: Vec<String>,
@@ -29,6 +32,11 @@ pub struct Launch {
     pub capabilities: Capabilities,
     pub read_only_root: bool,
     pub no_new_privileges: bool,
+    pub privileged: bool,
+    /// Whether it has the default seccomp profile.
+    pub seccomp: bool,
+    /// Whether it shares its board's network and name.
+    pub host_network: bool,
     /// The groups that it is in besides its own.
     pub groups: Vec<u32>,
     pub binds: Vec<Bind>,
@@ -67,7 +75,11 @@ pub fn build(
     root.set_path("rootfs".into())
         .set_readonly(Some(launch.read_only_root));
     spec.set_root(Some(root))
-        .set_hostname(Some(launch.hostname));
+        .set_hostname(Some(launch.hostname).filter(|_| !launch.host_network));
+    let filter = launch
+        .seccomp
+        .then(|| seccomp::profile(&launch.capabilities));
+    let filter = filter.transpose().to("make the seccomp profile")?;
 
     // None is inheritable or ambient, so a user other than root loses them all at its first exec.
     let mut capabilities = LinuxCapabilities::default();
@@ -92,19 +104,17 @@ pub fn build(
         .set_capabilities(Some(capabilities))
         .set_no_new_privileges(Some(launch.no_new_privileges));
 
-    let own = ["hosts", "hostname"].map(|name| Bind {
+    let own = ["hosts", "hostname", "resolv.conf"].map(|name| Bind {
         source: pod.run.join(name),
         target: format!("/etc/{name}").into(),
         read_only: launch.read_only_root,
     });
     // A volume may be mounted at /etc, and must not hide these.
     let is_free = |file: &Bind| launch.binds.iter().all(|bind| bind.target != file.target);
-    for bind in launch
-        .binds
-        .iter()
-        .cloned()
-        .chain(own.into_iter().filter(is_free))
-    {
+    for bind in launch.binds.iter().cloned().chain(
+        own.into_iter()
+            .filter(|file| is_free(file) && file.source.exists()),
+    ) {
         let (mut mount, access) = (Mount::default(), if bind.read_only { "ro" } else { "rw" });
         mount
             .set_destination(bind.target)
@@ -123,7 +133,13 @@ pub fn build(
         .set_typ(LinuxNamespaceType::Network)
         .set_path(Some(pod.network()));
     let linux = spec.linux_mut().get_or_insert_default();
-    linux.namespaces_mut().get_or_insert_default().push(network);
+    let namespaces = linux.namespaces_mut().get_or_insert_default();
+    if launch.host_network {
+        namespaces.retain(|namespace| namespace.typ() != LinuxNamespaceType::Uts);
+    } else {
+        namespaces.push(network);
+    }
+    linux.set_seccomp(filter);
     if host.has_cgroups {
         linux.set_cgroups_path(Some(cgroup(id).into()));
         launch
@@ -131,6 +147,9 @@ pub fn build(
             .apply(linux.resources_mut().get_or_insert_default());
     } else {
         linux.set_resources(None);
+    }
+    if launch.privileged {
+        privileged::grant(&mut spec, host);
     }
     Ok(spec)
 }

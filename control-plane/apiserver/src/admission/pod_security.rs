@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{PodSpec, SeccompProfile};
 
 /// The namespace's label that names its level.
 pub const LABEL: &str = "pod-security.kubernetes.io/enforce";
@@ -41,6 +41,13 @@ pub fn check(spec: &PodSpec, level: &str) -> Result<(), String> {
             format!("{field}=true"),
         );
     }
+    let is_unconfined =
+        |profile: Option<&SeccompProfile>| profile.is_some_and(|it| it.type_ == "Unconfined");
+    let shared = spec
+        .security_context
+        .as_ref()
+        .and_then(|it| it.seccomp_profile.as_ref());
+    note(is_unconfined(shared), "seccompProfile", "pod".into());
     for volume in spec.volumes.iter().flatten() {
         note(
             volume.host_path.is_some(),
@@ -61,6 +68,11 @@ pub fn check(spec: &PodSpec, level: &str) -> Result<(), String> {
         note(
             added.any(|it| !HARMLESS.contains(&it.as_str())),
             "non-default capabilities",
+            name(),
+        );
+        note(
+            is_unconfined(own.seccomp_profile.as_ref()),
+            "seccompProfile",
             name(),
         );
         note(own.privileged == Some(true), "privileged", name());

@@ -51,6 +51,32 @@ pub fn is_needed_read(state: &View, user: &User, route: &Route) -> Result<bool> 
     Ok(false)
 }
 
+/// Checks a request for a token that is bound to `pod`, or to none.
+pub fn check_token(call: &Call, pod: Option<&str>) -> Result<()> {
+    let Some(node) = node_of(&call.user) else {
+        return Ok(());
+    };
+    let pod = pod.and_then(|pod| {
+        call.server
+            .store
+            .local()
+            .get(&PODS.key(&call.route.namespace, pod))
+    });
+    let place = pod
+        .map(|pod| peek::<String>(&pod.value, "spec.nodeName"))
+        .transpose()?
+        .flatten();
+    if place.as_deref() == Some(node) {
+        return Ok(());
+    }
+    let why = format!("node {node:?} may ask only for tokens that are bound to its own pods");
+    Err(ApiError::forbidden(
+        call.route.resource,
+        &call.route.name,
+        why,
+    ))
+}
+
 /// Checks what can be told from the URL alone.
 pub fn check_route(user: &User, route: &Route) -> Result<()> {
     if route.verb.is_read() || route.name.is_empty() {

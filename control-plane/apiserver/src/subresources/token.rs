@@ -7,7 +7,10 @@ use k8s_openapi::{
 };
 
 use crate::{
-    auth::token::{Bearer, Claims, ISSUER, Identity},
+    auth::{
+        node,
+        token::{Bearer, Claims, ISSUER, Identity},
+    },
     call::Call,
     error::{ApiError, Result},
     kinds::{NODES, PODS, SECRETS},
@@ -44,6 +47,7 @@ pub fn issue(call: &Call) -> Result<Response> {
     if let Some(reference) = &spec.bound_object_ref {
         bind(call, reference, &mut bearer)?;
     }
+    node::check_token(call, bearer.pod.as_ref().map(|pod| &*pod.name))?;
     let now = call.server.now();
     let claims = Claims {
         iss: ISSUER.into(),

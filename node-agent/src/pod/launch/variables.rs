@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::{Container, EnvVarSource, Pod};
 use quorumpi_api::references::Holder;
 
-use super::{Error, Place};
+use super::{Error, Place, links};
 use crate::pod::downward;
 
 /// The most that a container's variables and arguments may come to. `$(VAR)` can double their
@@ -21,10 +21,13 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// A container's own: those of `envFrom`, and then those of `env`, each of which may use any
-    /// before it.
+    /// A container's own: those that name Services, those of `envFrom`, and then those of `env`,
+    /// each of which may use any before it.
     pub fn of(pod: &Pod, spec: &Container, place: &Place) -> Result<Self, Error> {
         let mut own = Self::default();
+        for (name, value) in links::of(pod, place.services) {
+            own.set(&name, value);
+        }
         for source in spec.env_from.iter().flatten() {
             let maps = source
                 .config_map_ref

@@ -40,6 +40,10 @@ pub enum Input {
     Attached(Result<Ipv4Addr, String>),
     /// The outcome of `Action::Start`: the image's full name and digest, if it runs.
     Started(usize, Result<(String, String), StartError>),
+    /// Another outcome of it: the image must be fetched first.
+    Pulling(usize),
+    /// That has ended, well or not, and the start can be tried again.
+    Pulled,
     /// A container ended.
     Exited(usize, Option<Exit>),
     /// The outcome of `Action::Probe` for a container's given attempt.
@@ -53,8 +57,8 @@ pub enum Input {
 /// How far a container got that did not start.
 #[derive(Debug)]
 pub enum StartError {
-    /// Its image is not to be had.
-    Image(String),
+    /// Its image is not to be had: the reason for its status, and why.
+    Image(&'static str, String),
     /// Its spec cannot be carried out.
     Config(String),
     /// The runtime failed. This counts as a run that crashed.
@@ -77,6 +81,8 @@ impl Machine {
             }
             Input::Started(index, Ok(image)) => self.started(index, image, now),
             Input::Started(index, Err(error)) => self.not_started(index, error, now),
+            Input::Pulling(index) => self.pulling = Some(index),
+            Input::Pulled => self.pulling = None,
             Input::Exited(index, exit) => self.exited(index, exit, now),
             Input::Probed(index, attempt, question, outcome)
                 if attempt == self.id(index).attempt =>
@@ -117,17 +123,16 @@ impl Machine {
         {
             if old.image != new.image {
                 container.change_image(now);
+                self.pulling = None;
             }
         }
     }
 
     fn started(&mut self, index: usize, image: (String, String), now: Now) {
         let spec = &self.spec(index).clone();
-        let (name, reference) = (spec.name.clone(), spec.image.clone().unwrap_or_default());
+        let name = &spec.name;
         self.containers[index].begin(spec, now);
         self.containers[index].image = Some(image);
-        let pulled = format!("Container image {reference:?} already present on machine");
-        self.note(index, Note::normal, "Pulled", pulled);
         self.note(
             index,
             Note::normal,
@@ -144,15 +149,12 @@ impl Machine {
 
     fn not_started(&mut self, index: usize, error: StartError, now: Now) {
         let spec = &self.spec(index).clone();
-        let never_pulls = spec.image_pull_policy.as_deref() == Some("Never");
         let image = spec.image.as_deref().unwrap_or_default();
         let (reason, event, why) = match error {
-            StartError::Image(why) if never_pulls => ("ErrImageNeverPull", "Error".into(), why),
-            StartError::Image(why) => (
-                "ErrImagePull",
-                format!("Failed to pull image {image:?}"),
-                why,
-            ),
+            StartError::Image(reason @ "ErrImagePull", why) => {
+                (reason, format!("Failed to pull image {image:?}"), why)
+            }
+            StartError::Image(reason, why) => (reason, "Error".into(), why),
             StartError::Config(why) => (MISCONFIGURED, "Error".into(), why),
             StartError::Run(why) => {
                 self.containers[index].begin(spec, now);

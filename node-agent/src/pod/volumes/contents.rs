@@ -68,6 +68,9 @@ pub fn of(
         if let Some(it) = &source.secret {
             builder.add_keys(Holder::Secret, &it.name, &it.items, it.optional)?;
         }
+        if let Some(it) = &source.service_account_token {
+            builder.add(&it.path, None, supplies.tokens.get(it)?.as_bytes())?;
+        }
         facts_wanted.extend(
             source
                 .downward_api

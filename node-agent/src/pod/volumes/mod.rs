@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `emptyDir` | On the disk, until the pod goes. With `medium: Memory`, in a tmpfs of its own |
 //! | `hostPath` | Wherever it says |
+//! | `persistentVolumeClaim` | Wherever its volume's `hostPath` or `local` says |
 //! | `configMap`, `secret`, `downwardAPI`, `projected` | In a tmpfs of its own, so that no Secret reaches the card |
 //!
 //! Left out: every other sort, which is not mounted, and a limit on an `emptyDir` on the disk.
@@ -13,15 +14,17 @@ mod sub_path;
 mod writer;
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown},
+    os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
 };
 
-use k8s_openapi::api::core::v1::{Container, HostPathVolumeSource, Pod, Volume};
+use k8s_openapi::api::core::v1::{
+    Container, HostPathVolumeSource, PersistentVolumeClaimVolumeSource, Pod, Volume,
+};
 use nix::mount::{MsFlags, mount};
-use quorumpi_api::quantity::Amount;
+use quorumpi_api::{quantity::Amount, volume};
 
 use super::{downward::Facts, supplies::Supplies};
 use crate::{
@@ -38,6 +41,7 @@ enum Sort<'a> {
     /// With its size, unless that is left to the kernel.
     Memory(Option<i64>),
     Host(&'a HostPathVolumeSource),
+    Claim(&'a PersistentVolumeClaimVolumeSource),
     Projection,
 }
 
@@ -57,16 +61,43 @@ fn sort(volume: &Volume) -> Option<Sort<'_>> {
             Sort::Memory(size.map(|size| size.value()).filter(|bytes| *bytes > 0))
         }
         (Some(_), _) => Sort::Disk,
-        (None, host) => Sort::Host(host.as_ref()?),
+        (None, Some(host)) => Sort::Host(host),
+        (None, None) => Sort::Claim(volume.persistent_volume_claim.as_ref()?),
     })
 }
 
-fn place(volume: &Volume, sort: &Sort, files: &PodFiles) -> PathBuf {
-    match sort {
-        Sort::Disk => files.volumes().join(&volume.name),
-        Sort::Host(host) => Path::new("/").join(&host.path),
-        Sort::Memory(_) | Sort::Projection => files.mounts().join(&volume.name),
-    }
+/// A volume's path on the board, and what a `hostPath` must be.
+fn place(
+    volume: &Volume,
+    sort: &Sort,
+    files: &PodFiles,
+    supplies: &Supplies,
+) -> io::Result<(PathBuf, String)> {
+    let host = match sort {
+        Sort::Disk => return Ok((files.volumes().join(&volume.name), String::new())),
+        Sort::Memory(_) | Sort::Projection => {
+            return Ok((files.mounts().join(&volume.name), String::new()));
+        }
+        Sort::Host(host) => HostPathVolumeSource::clone(host),
+        Sort::Claim(claim) => {
+            let lacks = |what| io::Error::other(format!("the claim {:?} {what}", claim.claim_name));
+            let bound = supplies
+                .claims
+                .get(&claim.claim_name)
+                .ok_or_else(|| lacks("is not bound"))?;
+            let local = bound.local.as_ref().map(|local| HostPathVolumeSource {
+                path: local.path.clone(),
+                type_: Some("Directory".into()),
+            });
+            local
+                .or(bound.host_path.clone())
+                .ok_or_else(|| lacks("has a volume that is neither hostPath nor local"))?
+        }
+    };
+    Ok((
+        Path::new("/").join(host.path),
+        host.type_.unwrap_or_default(),
+    ))
 }
 
 /// The volumes that some container mounts.
@@ -95,9 +126,11 @@ pub fn set_up(
         .and_then(|spec| spec.security_context.as_ref()?.fs_group?.try_into().ok());
     let mut outcome = Ok(());
     for (volume, sort) in used(pod) {
-        let folder = place(volume, &sort, files);
-        let made = match sort {
-            Sort::Host(host) => check_host_path(&folder, host.type_.as_deref().unwrap_or_default()),
+        let made = place(volume, &sort, files, supplies).and_then(|(folder, wanted)| match sort {
+            Sort::Claim(_) if folder.parent() == Some(Path::new(volume::FOLDER)) => {
+                make_lasting_folder(&folder, group)
+            }
+            Sort::Host(_) | Sort::Claim(_) => check_host_path(&folder, &wanted),
             Sort::Disk => make_folder(&folder, None, group),
             Sort::Memory(size) => make_folder(&folder, Some(size), group),
             Sort::Projection => contents::of(volume, pod, supplies, facts)
@@ -106,7 +139,7 @@ pub fn set_up(
                     make_folder(&folder, Some(Some(PROJECTION_BYTES)), group)?;
                     writer::write(&folder, &contents, group)
                 }),
-        };
+        });
         outcome = outcome.and(made.map_err(|why| {
             format!(
                 "MountVolume.SetUp failed for volume {:?} : {why}",
@@ -145,6 +178,23 @@ fn make_folder(folder: &Path, memory: Option<Option<i64>>, group: Option<u32>) -
     chown(folder, None, group)
 }
 
+/// Makes a local-path volume's folder. What a pod syncs inside it is safe only once its name is.
+fn make_lasting_folder(folder: &Path, group: Option<u32>) -> io::Result<()> {
+    if folder.exists() {
+        return Ok(());
+    }
+    // Any user may write inside, so only root may get there from the board.
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(volume::FOLDER)?;
+    make_folder(folder, None, group)?;
+    folder
+        .ancestors()
+        .take(3)
+        .try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
 fn check_host_path(path: &Path, wanted: &str) -> io::Result<()> {
     if !path.exists() {
         match wanted {
@@ -173,14 +223,20 @@ fn check_host_path(path: &Path, wanted: &str) -> io::Result<()> {
 }
 
 /// What to mount into one container, outer folders first.
-pub fn binds(pod: &Pod, container: &Container, files: &PodFiles) -> Result<Vec<Bind>, Failure> {
+pub fn binds(
+    pod: &Pod,
+    container: &Container,
+    files: &PodFiles,
+    supplies: &Supplies,
+) -> Result<Vec<Bind>, Failure> {
     let (volumes, mut binds) = (Vec::from_iter(used(pod)), Vec::new());
     for (number, wish) in container.volume_mounts.iter().flatten().enumerate() {
         let Some((volume, sort)) = volumes.iter().find(|(volume, _)| volume.name == wish.name)
         else {
             continue;
         };
-        let mut source = place(volume, sort, files);
+        let (mut source, _) = place(volume, sort, files, supplies)
+            .to(format_args!("mount the volume {}", wish.name))?;
         if let Some(inner) = &wish.sub_path {
             let pin = files.mounts().join(format!("{}.{number}", container.name));
             sub_path::pin(&source, inner, &pin).to(format_args!(
@@ -189,7 +245,11 @@ pub fn binds(pod: &Pod, container: &Container, files: &PodFiles) -> Result<Vec<B
             ))?;
             source = pin;
         }
-        let read_only = wish.read_only == Some(true) || matches!(sort, Sort::Projection);
+        let read_only = match sort {
+            Sort::Projection => true,
+            Sort::Claim(claim) if claim.read_only == Some(true) => true,
+            _ => wish.read_only == Some(true),
+        };
         binds.push(Bind {
             source,
             target: Path::new("/").join(&wish.mount_path),

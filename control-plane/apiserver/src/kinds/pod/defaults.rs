@@ -44,7 +44,7 @@ pub fn complete_spec(spec: &mut PodSpec) {
 }
 
 /// An image with no tag, or with `latest`, may change under its name, so it is pulled every time.
-pub fn pull_policy(image: Option<&str>) -> &'static str {
+fn pull_policy(image: Option<&str>) -> &'static str {
     let Some(image) = image else {
         return "IfNotPresent";
     };
@@ -154,6 +154,14 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
             .priority_class_name
             .take()
             .or(old.priority_class_name.clone());
+        keep_token_volume(spec, old);
+    } else if spec.host_network == Some(true) {
+        for port in containers(spec)
+            .flat_map(|container| &mut container.ports)
+            .flatten()
+        {
+            port.host_port.get_or_insert(port.container_port);
+        }
     }
     for resources in containers(spec).filter_map(|container| container.resources.as_mut()) {
         for (name, limit) in resources.limits.clone().into_iter().flatten() {
@@ -180,6 +188,40 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
     }
     let before = old.and_then(|old| old.status.as_ref()?.qos_class.clone());
     status.qos_class = before.or_else(|| Some(quality_of_service(spec).into()));
+}
+
+fn keep_token_volume(spec: &mut PodSpec, old: &PodSpec) {
+    let mut before = old.volumes.iter().flatten();
+    let lacks = |token: &&Volume| {
+        spec.volumes
+            .iter()
+            .flatten()
+            .all(|own| own.name != token.name)
+    };
+    let Some(token) = before
+        .find(|volume| volume.name.starts_with("kube-api-access-"))
+        .filter(lacks)
+    else {
+        return;
+    };
+    spec.volumes.get_or_insert_default().push(token.clone());
+    let before = old
+        .containers
+        .iter()
+        .chain(old.init_containers.iter().flatten());
+    for (container, old) in containers(spec).zip(before) {
+        for mount in old
+            .volume_mounts
+            .iter()
+            .flatten()
+            .filter(|mount| mount.name == token.name)
+        {
+            container
+                .volume_mounts
+                .get_or_insert_default()
+                .push(mount.clone());
+        }
+    }
 }
 
 fn tolerate_trouble(spec: &mut PodSpec, time: Duration) {

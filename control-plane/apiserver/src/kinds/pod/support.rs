@@ -7,13 +7,14 @@
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
-use super::{Admission, defaults};
+use super::Admission;
 
 /// The fields that take effect, with all that is under them. Paths leave out list indexes, and
 /// are [generalised](general).
 const SUPPORTED: &[&str] = &[
     "activeDeadlineSeconds",
     "affinity",
+    "automountServiceAccountToken",
     "containers.args",
     "containers.command",
     "containers.env.name",
@@ -24,22 +25,15 @@ const SUPPORTED: &[&str] = &[
     "containers.env.valueFrom.secretKeyRef",
     "containers.envFrom",
     "containers.hook.exec",
-    "containers.hook.httpGet.host",
-    "containers.hook.httpGet.httpHeaders",
-    "containers.hook.httpGet.path",
-    "containers.hook.httpGet.port",
+    "containers.hook.httpGet",
     "containers.hook.sleep",
     "containers.image",
+    "containers.imagePullPolicy",
     "containers.name",
-    "containers.ports.containerPort",
-    "containers.ports.name",
-    "containers.ports.protocol",
+    "containers.ports",
     "containers.probe.exec",
     "containers.probe.failureThreshold",
-    "containers.probe.httpGet.host",
-    "containers.probe.httpGet.httpHeaders",
-    "containers.probe.httpGet.path",
-    "containers.probe.httpGet.port",
+    "containers.probe.httpGet",
     "containers.probe.initialDelaySeconds",
     "containers.probe.periodSeconds",
     "containers.probe.successThreshold",
@@ -51,6 +45,7 @@ const SUPPORTED: &[&str] = &[
     "containers.resources.requests",
     "containers.securityContext.allowPrivilegeEscalation",
     "containers.securityContext.capabilities",
+    "containers.securityContext.privileged",
     "containers.securityContext.readOnlyRootFilesystem",
     "containers.securityContext.runAsGroup",
     "containers.securityContext.runAsNonRoot",
@@ -59,14 +54,22 @@ const SUPPORTED: &[&str] = &[
     "containers.volumeMounts.name",
     "containers.volumeMounts.readOnly",
     "containers.volumeMounts.subPath",
+    "containers.volumeMounts.subPathExpr",
     "containers.workingDir",
+    "dnsConfig",
+    "dnsPolicy",
+    "enableServiceLinks",
+    "hostAliases",
+    "hostNetwork",
     "hostname",
+    "imagePullSecrets",
     "initContainers.restartPolicy",
     "nodeName",
     "nodeSelector",
     "preemptionPolicy",
     "priority",
     "priorityClassName",
+    "readinessGates",
     "restartPolicy",
     "schedulerName",
     "schedulingGates",
@@ -77,6 +80,7 @@ const SUPPORTED: &[&str] = &[
     "securityContext.supplementalGroups",
     "serviceAccount",
     "serviceAccountName",
+    "subdomain",
     "terminationGracePeriodSeconds",
     "tolerations",
     "topologySpreadConstraints",
@@ -85,10 +89,12 @@ const SUPPORTED: &[&str] = &[
     "volumes.emptyDir.medium",
     "volumes.hostPath",
     "volumes.name",
+    "volumes.persistentVolumeClaim",
     "volumes.projected.defaultMode",
     "volumes.projected.sources.configMap",
     "volumes.projected.sources.downwardAPI",
     "volumes.projected.sources.secret",
+    "volumes.projected.sources.serviceAccountToken",
     "volumes.secret",
 ];
 
@@ -98,7 +104,6 @@ const CONFINING: &[&str] = &[
     "containers.securityContext.seLinuxOptions",
     "containers.securityContext.seccompProfile",
     "containers.volumeMounts.recursiveReadOnly",
-    "containers.volumeMounts.subPathExpr",
     "hostUsers",
     "runtimeClassName",
     "securityContext.appArmorProfile",
@@ -129,18 +134,14 @@ fn general(field: &str) -> String {
 /// Whether a value is the default, or asks for what happens anyway.
 fn asks_nothing(field: &str, value: &Value) -> bool {
     match field.rsplit('.').next().unwrap_or_default() {
-        "appArmorProfile" | "seccompProfile" => value["type"] == "Unconfined",
-        "automountServiceAccountToken"
-        | "privileged"
-        | "setHostnameAsFQDN"
-        | "shareProcessNamespace" => value == false,
-        "dnsPolicy" => value == "ClusterFirst",
-        "enableServiceLinks" => true,
+        "appArmorProfile" => value["type"] == "Unconfined",
+        "seccompProfile" => value["type"] == "Unconfined" || value["type"] == "RuntimeDefault",
+        "setHostnameAsFQDN" | "shareProcessNamespace" => value == false,
         "hostUsers" => value == true,
         "os" => value["name"] == "linux",
         "procMount" => value == "Default",
         "recursiveReadOnly" => value != "Enabled",
-        "scheme" => value == "HTTP",
+
         "supplementalGroupsPolicy" => value == "Merge",
         "terminationMessagePath" => value == "/dev/termination-log",
         "terminationMessagePolicy" => value == "File",
@@ -156,18 +157,7 @@ pub fn check(metadata: &ObjectMeta, spec: &PodSpec, prefix: &str, admission: &mu
                 .forbidden(format!("{prefix}metadata.annotations[{key}]"), REFUSAL);
         }
     }
-    // Images are never pulled, so only an `Always` that the user chose is a promise not kept.
     let mut spec = spec.clone();
-    for container in spec
-        .containers
-        .iter_mut()
-        .chain(spec.init_containers.iter_mut().flatten())
-    {
-        let default = defaults::pull_policy(container.image.as_deref());
-        container
-            .image_pull_policy
-            .take_if(|policy| policy != "Always" || policy == default);
-    }
     // Only a tmpfs can be given a size.
     for empty in spec
         .volumes

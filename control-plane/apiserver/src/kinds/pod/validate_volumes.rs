@@ -1,6 +1,6 @@
-//! What makes a pod's volumes, or its containers' hooks, invalid.
+//! What makes a pod's volumes, the names in its `/etc`, or its containers' hooks invalid.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::{Container, KeyToPath, PodSpec, Volume};
 use quorumpi_api::references::is_inner_path;
@@ -23,6 +23,7 @@ pub fn check(spec: &PodSpec, path: &str, problems: &mut Problems) {
     for (index, item) in spec.volumes.iter().flatten().enumerate() {
         volume(item, &format!("{path}.volumes[{index}]"), problems);
     }
+    names(spec, path, problems);
     let init = spec.init_containers.as_deref().unwrap_or_default();
     for (list, containers) in [
         ("containers", &spec.containers[..]),
@@ -32,6 +33,36 @@ pub fn check(spec: &PodSpec, path: &str, problems: &mut Problems) {
             let path = format!("{path}.{list}[{index}]");
             mounts(container, &path, problems);
             hooks(container, list == "initContainers", &path, problems);
+        }
+    }
+}
+
+fn names(spec: &PodSpec, path: &str, problems: &mut Problems) {
+    let servers = spec
+        .dns_config
+        .as_ref()
+        .and_then(|it| it.nameservers.as_deref())
+        .unwrap_or_default();
+    if servers.is_empty() && spec.dns_policy.as_deref() == Some("None") {
+        problems.required(
+            format!("{path}.dnsConfig.nameservers"),
+            "must provide at least one DNS nameserver when `dnsPolicy` is None",
+        );
+    }
+    let servers = servers
+        .iter()
+        .enumerate()
+        .map(|(index, address)| (format!("dnsConfig.nameservers[{index}]"), address));
+    let aliases = spec.host_aliases.iter().flatten().enumerate();
+    for (field, address) in
+        servers.chain(aliases.map(|(index, alias)| (format!("hostAliases[{index}].ip"), &alias.ip)))
+    {
+        if address.parse::<IpAddr>().is_err() {
+            problems.invalid(
+                format!("{path}.{field}"),
+                address,
+                "must be a valid IP address",
+            );
         }
     }
 }
@@ -53,6 +84,17 @@ fn volume(volume: &Volume, path: &str, problems: &mut Problems) {
                 "must be absolute, and must not contain '..'",
             );
         }
+    }
+    if let Some(claim) = volume
+        .persistent_volume_claim
+        .as_ref()
+        .filter(|it| it.claim_name.is_empty())
+    {
+        problems.invalid(
+            at("persistentVolumeClaim.claimName"),
+            &claim.claim_name,
+            "must name a claim",
+        );
     }
     if let Some(map) = &volume.config_map {
         problems.name(at("configMap.name"), Some(&map.name), NameRule::Subdomain);
@@ -82,6 +124,15 @@ fn volume(volume: &Volume, path: &str, problems: &mut Problems) {
             .secret
             .iter()
             .for_each(|it| files(&it.items, None, &at("secret"), problems));
+        if let Some(token) = &source.service_account_token {
+            inner_path(&token.path, at("serviceAccountToken.path"), problems);
+            problems.between(
+                at("serviceAccountToken.expirationSeconds"),
+                token.expiration_seconds,
+                600,
+                1 << 32,
+            );
+        }
     }
     for (index, item) in volume
         .downward_api
