@@ -184,7 +184,7 @@ impl Pki {
 
 // rustls would rather have its post-quantum provider, which is a far larger C build for a Pi.
 #[allow(deprecated)]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     let mut ring = rustls::crypto::ring::default_provider();
     // Its first choice is P-384, which would be most of what a handshake costs.
     ring.kx_groups

@@ -108,21 +108,15 @@ impl Board {
             arguments: words(arguments),
             environment: words(&["PATH=/bin", "VERSION=v1", "NODE_NAME=worker1"]),
             working_dir: "/".into(),
-            groups: Vec::new(),
-            binds: Vec::new(),
-            stdin: false,
-            stdin_once: false,
-            tty: false,
             limits: Limits {
                 kill_order: 1000,
                 ..Limits::default()
             },
             hostname: "web".into(),
-            user: 0,
-            group: 0,
             capabilities: [Capability::Kill].into(),
             read_only_root: true,
             no_new_privileges: true,
+            ..Launch::default()
         };
         self.runtime
             .start(&id(), launch, self.images.get(image).await.unwrap())

@@ -5,7 +5,6 @@ use std::{io, sync::Arc};
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::ring::default_provider,
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use tokio::net::TcpStream;
@@ -14,18 +13,14 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 #[derive(Debug)]
 struct Anyone(Vec<SignatureScheme>);
 
-#[allow(
-    deprecated,
-    reason = "the provider that rustls prefers is a far larger build"
-)]
 pub async fn connect(stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-    let provider = default_provider();
+    let provider = quorumpi_api::pki::provider();
     let anyone = Anyone(
         provider
             .signature_verification_algorithms
             .supported_schemes(),
     );
-    let config = ClientConfig::builder_with_provider(provider.into())
+    let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .dangerous()
