@@ -182,6 +182,7 @@ impl Pki {
     }
 }
 
+/// The cryptography that all of quorumpi's TLS uses.
 // rustls would rather have its post-quantum provider, which is a far larger C build for a Pi.
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {

@@ -15,6 +15,7 @@
 //!     supplies.json               its ConfigMaps, Secrets, claims and tokens, as last seen
 //!     mounts/                     its volumes in memory, and each `subPath`
 //!     net                         its network namespace
+//!     last-words/CONTAINER        its termination message
 //!     hosts, hostname, resolv.conf  mounted into each container's /etc
 //!     containers/CONTAINER/       the OCI bundle, process ids and exit code; `changes/` too, if
 //!                                 the disk cannot hold that

@@ -12,6 +12,7 @@ mod container;
 mod downward;
 mod etc;
 mod hook;
+mod last_words;
 mod launch;
 mod machine;
 mod probe;

@@ -2,6 +2,8 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader},
+    process::Stdio,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -47,6 +49,8 @@ fn figures() {
 
     let lab = Lab::up("");
     lab.hello();
+    let what = "`kubectl apply` of a pod, to its being shown as running";
+    report(what, "s", (0..20).map(|_| pod_start(&lab)).collect());
     let what = "second board's power pulled, to kubectl's \"no quorum\"";
     report(what, "s", (0..5).map(|_| no_quorum(&lab)).collect());
     let what = "worker's power pulled, to its pods ready elsewhere";
@@ -64,6 +68,32 @@ fn failover(lab: &Lab, pull: u32) -> f64 {
     });
     lab.until_leds(&leader, &[("fault", "on")]);
     lab.must(&format!("plug {leader} cable"));
+    time
+}
+
+/// From before kubectl starts, until a watch that was already open shows the pod running.
+fn pod_start(lab: &Lab) -> f64 {
+    let watch =
+        "get pods --watch --no-headers --output=custom-columns=:metadata.name,:status.phase";
+    let mut watch = lab
+        .kubectl_command(watch)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(watch.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    lines.next().unwrap();
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: quick}, spec: {containers: [{name: c, image: 'quorumpi/hello:v1'}]}}";
+    let time = seconds(|| {
+        lab.apply(&format!("---\n{pod}")).unwrap();
+        lines
+            .find(|line| line.starts_with("quick") && line.ends_with("Running"))
+            .unwrap();
+    });
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+    lab.kubectl("delete pod quick");
     time
 }
 

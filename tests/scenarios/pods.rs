@@ -1,5 +1,8 @@
 //! What a pod's spec asks of its node: volumes, variables, hooks, probes and limits.
 
+mod lives;
+mod rights;
+
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, Signal, assert_mentions, signal, until, until_ok};

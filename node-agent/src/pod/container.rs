@@ -112,6 +112,9 @@ pub struct Run {
     /// When it was first sent SIGTERM.
     #[serde(default)]
     pub asked_at: Option<Uptime>,
+    /// What it left in its `terminationMessagePath`, once it has exited.
+    #[serde(skip)]
+    pub last_words: Option<String>,
     /// Whether the pod has since asked for another image.
     pub outdated: bool,
     /// When its grace period began.
@@ -273,6 +276,7 @@ impl Container {
             condemned: None,
             verdict_grace: None,
             asked_at: None,
+            last_words: None,
             outdated: false,
             stopping_since: None,
             signalled: None,

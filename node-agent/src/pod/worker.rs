@@ -20,7 +20,7 @@ use super::{
     container::Now,
     etc,
     hook::Hook,
-    is_on_host_network,
+    is_on_host_network, last_words,
     launch::{self, Place},
     machine::{Action, Input, Machine, StartError},
     probe::{self, Question},
@@ -193,6 +193,10 @@ impl Worker {
             self.containers[*index] = None;
             let code = exit.map_or("no code".into(), |exit| format!("code {}", exit.code));
             tracing::info!("{} exited with {code}", self.describe(*index));
+            let files = self.agent.layout.pod(self.machine.uid());
+            if let Some(words) = last_words::read(&files, self.machine.spec(*index)) {
+                self.observe(Input::LastWords(*index, words));
+            }
         }
         self.unsaved |= !matches!(input, Input::Probed(..));
         self.machine.observe(input, now(&self.agent));
@@ -341,7 +345,9 @@ impl Worker {
         let (supplies, address) = (self.supplies.clone(), self.address());
         let binds = blocking(move || {
             etc::write(&pod, address, &files)?;
-            volumes::binds(&pod, &own, &files, &supplies)
+            let mut binds = volumes::binds(&pod, &own, &files, &supplies)?;
+            binds.extend(last_words::prepare(&files, &own)?);
+            Ok(binds)
         });
         launch.binds = binds
             .await

@@ -44,6 +44,8 @@ pub enum Input {
     Pulling(usize),
     /// That has ended, well or not, and the start can be tried again.
     Pulled,
+    /// A container has left this message, and its end is about to be reported.
+    LastWords(usize, String),
     /// A container ended.
     Exited(usize, Option<Exit>),
     /// The outcome of `Action::Probe` for a container's given attempt.
@@ -83,6 +85,11 @@ impl Machine {
             Input::Started(index, Err(error)) => self.not_started(index, error, now),
             Input::Pulling(index) => self.pulling = Some(index),
             Input::Pulled => self.pulling = None,
+            Input::LastWords(index, words) => {
+                if let Some(run) = self.containers[index].run_mut() {
+                    run.last_words = Some(words);
+                }
+            }
             Input::Exited(index, exit) => self.exited(index, exit, now),
             Input::Probed(index, attempt, question, outcome)
                 if attempt == self.id(index).attempt =>
@@ -212,6 +219,7 @@ impl Machine {
         } else {
             how.exit_code
         };
+        how.message = how.message.or(run.last_words.clone());
         how.container_id = Some(self.id(index).url());
         how.started_at = Some(Time(run.started));
         how.finished_at = Some(Time(at.max(run.started)));

@@ -1,12 +1,11 @@
 //! A pod's row in `kubectl get pods`.
 //!
 //! The STATUS column is not the pod's phase. It is the most telling thing known about the pod: why
-//! a container is waiting or has ended, or that the pod is on its way out.
-//!
-//! Left out: the progress of init containers, which the agent does not run.
+//! a container is waiting or has ended, how far the init containers have got, or that the pod is on
+//! its way out. Sidecars count with the main containers.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 
 use super::defaults::GATED;
 use crate::kinds::cell;
@@ -16,12 +15,25 @@ pub fn cells(pod: &Pod, now: Timestamp) -> Vec<String> {
         pod.spec.clone().unwrap_or_default(),
         pod.status.clone().unwrap_or_default(),
     );
-    let containers = status.container_statuses.as_deref().unwrap_or_default();
-    let ready = containers
-        .iter()
+    let inits = status.init_container_statuses.iter().flatten();
+    let sidecars = inits.clone().filter(|init| is_sidecar(&spec, &init.name));
+    let lasting = sidecars.chain(status.container_statuses.iter().flatten());
+    let ready = lasting
+        .clone()
         .filter(|container| is_serving(container))
         .count();
-    let gates = spec.readiness_gates.map(|gates| {
+    let wanted = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .filter(|init| is_sidecar(&spec, &init.name));
+    let is_initializing = progress(&spec, &status).is_some() && !holds(&status, "Initialized");
+    let counted: Vec<_> = if is_initializing {
+        inits.collect()
+    } else {
+        lasting.collect()
+    };
+    let gates = spec.readiness_gates.as_ref().map(|gates| {
         let open = gates
             .iter()
             .filter(|gate| holds(&status, &gate.condition_type));
@@ -35,9 +47,9 @@ pub fn cells(pod: &Pod, now: Timestamp) -> Vec<String> {
         .next();
     vec![
         cell::name(&pod.metadata),
-        format!("{ready}/{}", spec.containers.len()),
-        summary(&status, pod.metadata.deletion_timestamp.is_some()),
-        restarts(containers, now),
+        format!("{ready}/{}", spec.containers.len() + wanted.count()),
+        summary(&spec, &status, pod.metadata.deletion_timestamp.is_some()),
+        restarts(&counted, now),
         cell::age(&pod.metadata, now),
         cell::or_none(status.pod_ip.as_deref().or(first_address)),
         cell::or_none(spec.node_name.as_deref()),
@@ -80,13 +92,43 @@ fn trouble(container: &ContainerStatus) -> Option<String> {
         .or(ended)
 }
 
-fn summary(status: &PodStatus, deleted: bool) -> String {
+fn is_sidecar(spec: &PodSpec, name: &str) -> bool {
+    let mut inits = spec.init_containers.iter().flatten();
+    inits.any(|init| init.name == name && init.restart_policy.as_deref() == Some("Always"))
+}
+
+/// The state of the first init container that the others wait for.
+fn progress(spec: &PodSpec, status: &PodStatus) -> Option<String> {
+    let has_made_way = |init: &ContainerStatus| {
+        let end = init
+            .state
+            .as_ref()
+            .and_then(|state| state.terminated.as_ref());
+        end.is_some_and(|end| end.exit_code == 0)
+            || (is_sidecar(spec, &init.name) && init.started == Some(true))
+    };
+    let inits = status.init_container_statuses.as_ref()?;
+    let place = inits.iter().position(|init| !has_made_way(init))?;
+    let trouble = trouble(&inits[place]).filter(|reason| reason != "PodInitializing");
+    Some(format!(
+        "Init:{}",
+        trouble.unwrap_or_else(|| format!("{place}/{}", inits.len()))
+    ))
+}
+
+fn summary(spec: &PodSpec, status: &PodStatus, deleted: bool) -> String {
     if deleted && !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
         return "Terminating".into();
     }
     let containers = || status.container_statuses.iter().flatten();
     let conditions = || status.conditions.iter().flatten();
-    match containers().find_map(trouble) {
+    let progress = progress(spec, status);
+    let is_initializing = progress.is_some() && !holds(status, "Initialized");
+    match containers()
+        .find_map(trouble)
+        .filter(|_| !is_initializing)
+        .or(progress)
+    {
         Some(reason) if reason == "Completed" && containers().any(is_serving) => {
             if holds(status, "Ready") {
                 "Running"
@@ -105,12 +147,12 @@ fn summary(status: &PodStatus, deleted: bool) -> String {
     }
 }
 
-fn restarts(containers: &[ContainerStatus], now: Timestamp) -> String {
+fn restarts(containers: &[&ContainerStatus], now: Timestamp) -> String {
     let count: i64 = containers
         .iter()
         .map(|container| i64::from(container.restart_count))
         .sum();
-    let ended = |c: &ContainerStatus| {
+    let ended = |c: &&ContainerStatus| {
         Some(
             c.last_state
                 .as_ref()?
@@ -158,7 +200,11 @@ mod tests {
         ] {
             let status = json!({"phase": phase, "containerStatuses": containers});
             assert_eq!(
-                summary(&serde_json::from_value(status).unwrap(), deleted),
+                summary(
+                    &PodSpec::default(),
+                    &serde_json::from_value(status).unwrap(),
+                    deleted
+                ),
                 shown
             );
         }

@@ -50,6 +50,7 @@ const SUPPORTED: &[&str] = &[
     "containers.securityContext.runAsGroup",
     "containers.securityContext.runAsNonRoot",
     "containers.securityContext.runAsUser",
+    "containers.terminationMessagePath",
     "containers.volumeMounts.mountPath",
     "containers.volumeMounts.name",
     "containers.volumeMounts.readOnly",
@@ -141,9 +142,7 @@ fn asks_nothing(field: &str, value: &Value) -> bool {
         "os" => value["name"] == "linux",
         "procMount" => value == "Default",
         "recursiveReadOnly" => value != "Enabled",
-
         "supplementalGroupsPolicy" => value == "Merge",
-        "terminationMessagePath" => value == "/dev/termination-log",
         "terminationMessagePolicy" => value == "File",
         _ => *value == json!({}),
     }
