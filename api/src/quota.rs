@@ -2,12 +2,15 @@
 //! the quota's controller reports by them.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, ResourceQuota, ResourceQuotaSpec};
+use k8s_openapi::api::core::v1::{
+    PersistentVolumeClaim, Pod, PodSpec, ResourceQuota, ResourceQuotaSpec, Service,
+};
 
 use crate::{
     pod,
     quantity::Amount,
     resources::{self, Amounts},
+    volume,
 };
 
 /// The scopes by which a quota can pick pods.
@@ -20,11 +23,13 @@ pub const SCOPES: &[&str] = &[
     "Terminating",
 ];
 /// The resources that may be named without `count/`.
-const COUNTED_BY_NAME: [&str; 4] = [
+const COUNTED_BY_NAME: [&str; 6] = [
     "configmaps",
+    "persistentvolumeclaims",
     "replicationcontrollers",
     "resourcequotas",
     "secrets",
+    "services",
 ];
 
 /// A quota's limits.
@@ -34,7 +39,7 @@ pub fn hard(quota: &ResourceQuota) -> Amounts {
 
 /// What so many objects other than pods count for. A quota with a scope is about pods alone.
 pub fn of_objects(quota: &ResourceQuota, group: &str, plural: &str, count: usize) -> Amounts {
-    if quota.spec.iter().flat_map(scopes).next().is_some() {
+    if has_scopes(quota) {
         return Amounts::new();
     }
     let mut names = vec![
@@ -43,12 +48,43 @@ pub fn of_objects(quota: &ResourceQuota, group: &str, plural: &str, count: usize
             .to_owned(),
     ];
     names.extend((group.is_empty() && COUNTED_BY_NAME.contains(&plural)).then(|| plural.into()));
-    let count = Amount::from_milli(
-        i64::try_from(count)
-            .unwrap_or(i64::MAX)
-            .saturating_mul(1000),
-    );
-    names.into_iter().map(|name| (name, count)).collect()
+    names.into_iter().map(|name| (name, whole(count))).collect()
+}
+
+/// What a Service counts for, besides being one.
+pub fn of_service(quota: &ResourceQuota, service: &Service) -> Amounts {
+    let Some(spec) = service.spec.as_ref().filter(|_| !has_scopes(quota)) else {
+        return Amounts::new();
+    };
+    let node_ports = spec.ports.iter().flatten().filter_map(|it| it.node_port);
+    let balancers = usize::from(spec.type_.as_deref() == Some("LoadBalancer"));
+    Amounts::from([
+        ("services.loadbalancers".into(), whole(balancers)),
+        ("services.nodeports".into(), whole(node_ports.count())),
+    ])
+}
+
+/// What a claim counts for, besides being one.
+pub fn of_claim(quota: &ResourceQuota, claim: &PersistentVolumeClaim) -> Amounts {
+    if has_scopes(quota) {
+        return Amounts::new();
+    }
+    let (class, size) = (volume::class_name(claim), volume::request(claim));
+    let of_class = |name| format!("{class}.storageclass.storage.k8s.io/{name}");
+    Amounts::from([
+        ("requests.storage".into(), size),
+        (of_class("requests.storage"), size),
+        (of_class("persistentvolumeclaims"), whole(1)),
+    ])
+}
+
+fn has_scopes(quota: &ResourceQuota) -> bool {
+    quota.spec.iter().flat_map(scopes).next().is_some()
+}
+
+fn whole(count: usize) -> Amount {
+    let count = i64::try_from(count).unwrap_or(i64::MAX);
+    Amount::from_milli(count.saturating_mul(1000))
 }
 
 /// What a pod counts for. One that has finished uses nothing. Nor does one that has outstayed its

@@ -3,6 +3,8 @@
 use std::{net::Ipv4Addr, ops::RangeInclusive};
 
 use ipnet::Ipv4Net;
+use k8s_openapi::api::networking::v1::Ingress;
+use kube::ResourceExt;
 
 /// The cluster IPs. No interface has one: each node rewrites packets for them.
 pub const RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
@@ -22,3 +24,18 @@ pub const NAME_LABEL: &str = "kubernetes.io/service-name";
 pub const INGRESS_CLASS: &str = "quorumpi";
 /// The controller that an IngressClass names, for its Ingresses to be served by the agents.
 pub const INGRESS_CONTROLLER: &str = "quorumpi.io/ingress";
+/// The namespace and name of the Service at [`API_ADDRESS`].
+pub const API_SERVICE: (&str, &str) = ("default", "kubernetes");
+/// Those of the Service at [`DNS_ADDRESS`].
+pub const DNS_SERVICE: (&str, &str) = ("kube-system", "kube-dns");
+/// The most endpoints in one EndpointSlice.
+pub const MAX_SLICE_ENDPOINTS: usize = 1000;
+/// The annotation in which an Ingress named its class before there was a field for that.
+pub const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+/// The IngressClass that an Ingress names, in either place.
+pub fn class_of(ingress: &Ingress) -> Option<&str> {
+    let spec = ingress.spec.as_ref();
+    let field = spec.and_then(|spec| spec.ingress_class_name.as_ref());
+    Some(field.or(ingress.annotations().get(CLASS_ANNOTATION))?)
+}

@@ -32,10 +32,12 @@ KINDS = {
     "apis/autoscaling/v2": "HorizontalPodAutoscaler",
     "apis/batch/v1": "CronJob Job",
     "apis/coordination.k8s.io/v1": "Lease",
-    "apis/networking.k8s.io/v1": "Ingress",
+    "apis/discovery.k8s.io/v1": "EndpointSlice",
+    "apis/networking.k8s.io/v1": "Ingress IngressClass",
     "apis/policy/v1": "PodDisruptionBudget",
     "apis/rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
     "apis/scheduling.k8s.io/v1": "PriorityClass",
+    "apis/storage.k8s.io/v1": "StorageClass",
 }
 
 # Messages that JSON shows as a single value.
@@ -57,6 +59,7 @@ PLAIN_NUMBERS = re.compile(
         |publishNotReadyAddresses|globalDefault|denied|sslEnabled|chapAuth\w+|sizeBytes)
     | Probe\.(initialDelaySeconds|timeoutSeconds|periodSeconds|\w+Threshold)
     | \w+VolumeSource\.partition | Event(Series)?\.count | ScaleSpec\.replicas
+    | ServiceBackendPort\.number
     | JobStatus\.(active|succeeded|failed) | DaemonSetStatus\.\w*[nN]umber\w+
     | (Deployment|ReplicaSet|StatefulSet|ReplicationController)Status\.(?!terminating)\w*[rR]eplicas
     """,

@@ -8,6 +8,18 @@
 - {kind: PriorityClass, metadata: {name: system-cluster-critical}, value: 2000000000}
 - {kind: PriorityClass, metadata: {name: system-node-critical}, value: 2000001000}
 
+- kind: IngressClass
+  metadata:
+    name: quorumpi
+    annotations: {ingressclass.kubernetes.io/is-default-class: "true"}
+  spec: {controller: quorumpi.io/ingress}
+- kind: StorageClass
+  metadata:
+    name: local-path
+    annotations: {storageclass.kubernetes.io/is-default-class: "true"}
+  provisioner: quorumpi.io/local-path
+  volumeBindingMode: WaitForFirstConsumer
+
 # A role from an earlier release is given the `laterRules` that it lacks. So put a new rule there,
 # and change none.
 
@@ -63,6 +75,15 @@
         - statefulsets/status
       verbs: *read
     - &view-metrics {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: *read}
+    - &view-traffic
+      apiGroups: ["", discovery.k8s.io, networking.k8s.io, route.openshift.io]
+      resources:
+        [endpoints, endpointslices, ingresses, ingresses/status, routes, routes/status, services, services/status]
+      verbs: *read
+    - &view-claims
+      apiGroups: [""]
+      resources: [persistentvolumeclaims, persistentvolumeclaims/status]
+      verbs: *read
 - kind: ClusterRole
   metadata: {name: edit}
   rules:
@@ -97,6 +118,15 @@
         - statefulsets
         - statefulsets/scale
       verbs: *all
+    - *view-traffic
+    - *view-claims
+    # Not Endpoints or their slices, with which an Ingress could be led into another namespace.
+    - &edit-traffic
+      apiGroups: ["", networking.k8s.io, route.openshift.io]
+      resources: [ingresses, routes, services]
+      verbs: *all
+    - &edit-claims {apiGroups: [""], resources: [persistentvolumeclaims], verbs: *all}
+    - &streams {apiGroups: [""], resources: [pods/attach, pods/exec, pods/portforward], verbs: [create, get]}
 - kind: ClusterRole
   metadata: {name: admin}
   rules:
@@ -108,7 +138,15 @@
     - *tokens
     - *impersonation
     - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: *all}
-  laterRules: [*view-workloads, *view-metrics, *edit-workloads]
+  laterRules:
+    - *view-workloads
+    - *view-metrics
+    - *edit-workloads
+    - *view-traffic
+    - *view-claims
+    - *edit-traffic
+    - *edit-claims
+    - *streams
 
 # Roles for everyone. The router opens these URLs by itself, since they must work before any role
 # can be read. The rules let `kubectl auth can-i` say so.
@@ -148,6 +186,8 @@
   laterRules:
     - {apiGroups: [""], resources: [pods], verbs: [delete]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch, watch]}
+    - {apiGroups: ["", storage.k8s.io], resources: [persistentvolumes, storageclasses], verbs: *read}
 - kind: ClusterRole
   metadata: {name: "system:kube-controller-manager"}
   rules:
@@ -163,6 +203,9 @@
       verbs: [create]
   laterRules:
     - {apiGroups: [apps, batch], resources: [controllerrevisions, jobs], verbs: [create]}
+    - apiGroups: ["", discovery.k8s.io]
+      resources: [configmaps, endpoints, endpointslices, persistentvolumeclaims, persistentvolumes, services]
+      verbs: [create]
 - kind: ClusterRole
   metadata: {name: "quorumpi:member"}
   rules:
@@ -177,6 +220,10 @@
     - *events
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, update]}
     - {apiGroups: [coordination.k8s.io], resources: [leases/claim], verbs: [create]}
+  laterRules:
+    - apiGroups: ["", discovery.k8s.io, networking.k8s.io, route.openshift.io]
+      resources: [endpointslices, ingressclasses, ingresses, persistentvolumes, routes, services]
+      verbs: *read
 
 - kind: ClusterRoleBinding
   metadata: {name: "cluster-admin"}

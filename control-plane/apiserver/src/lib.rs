@@ -91,7 +91,7 @@ struct Server {
     /// Held while a backup is in memory, since each is as large as the store.
     archiving: tokio::sync::Mutex<()>,
     shelf: parking_lot::Mutex<operations::schedule::Shelf>,
-    quota_turn: admission::quota::Turn,
+    turn: admission::turn::Turn,
     placements: Journal,
 }
 
@@ -127,7 +127,7 @@ impl ApiServer {
             bootstrapped: AtomicBool::new(false),
             archiving: Default::default(),
             shelf: Default::default(),
-            quota_turn: Default::default(),
+            turn: Default::default(),
             placements: Default::default(),
         })))
     }

@@ -18,6 +18,8 @@ pub const MAX_PATCH_DEPTH: usize = 32;
 pub const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// The most bytes of data in one ConfigMap or Secret.
 pub const MAX_DATA_BYTES: usize = 1 << 20;
+/// The most ports that one Service has.
+pub const MAX_SERVICE_PORTS: usize = 100;
 /// The most problems that a refusal lists, and the most warnings on a reply.
 pub const MAX_REMARKS: usize = 50;
 /// The longest warning, and the most of a user's value that a refusal repeats.

@@ -1,6 +1,9 @@
 //! Gives a new pod the requests and limits that it left out, and holds it to its namespace's bounds.
+//! A claim's size has bounds too.
 
-use k8s_openapi::api::core::v1::{Container, LimitRange, LimitRangeItem, Pod};
+use k8s_openapi::api::core::v1::{
+    Container, LimitRange, LimitRangeItem, PersistentVolumeClaim, Pod,
+};
 use kube::ResourceExt;
 use quorumpi_api::{
     quantity::Amount,
@@ -93,7 +96,21 @@ pub fn check(pod: &Pod, ranges: &[LimitRange]) -> Result<(), String> {
             &resources::peak(spec, resources::limits),
         ));
     }
-    match &faults[..] {
+    verdict(&faults)
+}
+
+pub fn check_claim(claim: &PersistentVolumeClaim, ranges: &[LimitRange]) -> Result<(), String> {
+    let wanted = claim.spec.as_ref().and_then(|it| it.resources.as_ref());
+    let requests = resources::parse(wanted.and_then(|it| it.requests.as_ref()));
+    // Both bounds are on the request, since a claim's limit means nothing.
+    let bounds = items(ranges, "PersistentVolumeClaim");
+    let faults = bounds.flat_map(|item| judge(item, &requests, &requests));
+    let faults = faults.map(|fault| fault.replace("but limit is", "but request is"));
+    verdict(&Vec::from_iter(faults))
+}
+
+fn verdict(faults: &[String]) -> Result<(), String> {
+    match faults {
         [] => Ok(()),
         [only] => Err(only.clone()),
         several => Err(format!("[{}]", several.join(", "))),

@@ -1,13 +1,17 @@
 //! Admission: the rules for an object that depend on other objects.
 //!
 //! A kind's own defaults and validation see that object alone. These rules also read the store: a
-//! pod's PriorityClass, and its namespace's security level, LimitRanges and ResourceQuotas.
+//! pod's PriorityClass; its namespace's security level, LimitRanges and ResourceQuotas; the default
+//! classes; and the addresses that other Services have.
 
+pub mod allocation;
+mod class;
 pub mod legacy;
 mod limit_range;
 pub mod pod_security;
 mod priority;
-pub mod quota;
+mod quota;
+pub mod turn;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde::de::DeserializeOwned;
@@ -15,13 +19,20 @@ use serde::de::DeserializeOwned;
 use crate::{
     call::Call,
     error::{ApiError, Result},
-    kinds::{LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, pod},
+    kinds::{
+        INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, VOLUME_CLAIMS, pod,
+    },
     object::{Object, typed},
 };
 
-/// Fills in what a new pod gets from its class and its namespace, before its own defaults.
+/// Fills in what a new object gets from its class and its namespace, before its own defaults.
 pub fn complete(call: &Call, object: Object) -> Result<Object> {
-    if !call.route.resource.is(&PODS) {
+    let resource = call.route.resource;
+    if resource.is(&VOLUME_CLAIMS) {
+        return class::complete_claim(call, object.to_typed()?);
+    } else if resource.is(&INGRESSES) {
+        return class::complete_ingress(call, object.to_typed()?);
+    } else if !resource.is(&PODS) {
         return Ok(object);
     }
     let mut pod: Pod = object.to_typed()?;
@@ -53,6 +64,9 @@ pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<()> {
         verdict.map_err(|why| refusal(call, object, why))?;
     } else if let Some(old) = old.filter(|_| resource.is(&PODS)) {
         quota::check_change(call, object, old)?;
+    } else if resource.is(&VOLUME_CLAIMS) && old.is_none() {
+        let verdict = limit_range::check_claim(&object.to_typed()?, &stored(call, &LIMIT_RANGES)?);
+        verdict.map_err(|why| refusal(call, object, why))?;
     }
     Ok(())
 }

@@ -1,10 +1,8 @@
-//! Refuses a new object that would take its namespace over a ResourceQuota.
+//! Refuses an object that would take its namespace over a ResourceQuota.
 //!
 //! Usage is added up from the objects themselves, not read from the quota's status, so it is never
-//! out of date. But two API servers could each find room for one last pod. So only the server that
-//! last wrote the *turn* key admits objects to namespaces with quotas, one at a time, and each such
-//! write is guarded by that key's revision. Another server takes the turn by writing the key again.
-//! That spoils whatever the first still has on its way, so what the second then counts is complete.
+//! out of date. That two API servers do not each find room for one last pod is the work of
+//! [`turn`](super::turn).
 
 use std::collections::BTreeSet;
 
@@ -15,48 +13,14 @@ use quorumpi_api::{
     quota,
     resources::{self, Amounts},
 };
-use quorumpi_store::{Change, Revision, Write};
 
 use super::{refusal, stored};
 use crate::{
-    call::{Call, Commit},
+    call::Call,
     error::Result,
-    kinds::{EVENTS, PODS, RESOURCE_QUOTAS},
+    kinds::{EVENTS, PODS, RESOURCE_QUOTAS, SERVICES, VOLUME_CLAIMS},
     object::Object,
 };
-
-const TURN_KEY: &str = "/quorumpi/quota-turn";
-
-/// The revision at which this server took the turn, if all its writes since have had an answer.
-pub type Turn = tokio::sync::Mutex<Option<Revision>>;
-
-/// Commits the write that creates `object`, if every quota has room for it.
-pub async fn commit(call: &Call, object: &Object, mut write: Write) -> Result<Commit> {
-    if !check(call, object)? || call.dry_run {
-        return call.commit(write).await;
-    }
-    let (store, mut turn) = (&call.server.store, call.server.quota_turn.lock().await);
-    let current = store.local().get(TURN_KEY).map(|entry| entry.revision);
-    let revision = match turn.take().filter(|own| Some(*own) == current) {
-        Some(own) => own,
-        None => {
-            let take = Write::new(TURN_KEY, Change::Put("{}".into()), current);
-            let Commit::Done(revision) = call.commit(take).await? else {
-                return Ok(Commit::Overtaken);
-            };
-            revision
-        }
-    };
-    store.read().await?;
-    if let Err(refusal) = check(call, object) {
-        *turn = Some(revision);
-        return Err(refusal);
-    }
-    write.guards.push((TURN_KEY.into(), Some(revision)));
-    let outcome = call.commit(write).await?;
-    *turn = Some(revision);
-    Ok(outcome)
-}
 
 /// Giving a pod a deadline moves it into the scope of other quotas, which must have room for it.
 pub fn check_change(call: &Call, new: &Object, old: &Object) -> Result<()> {
@@ -65,19 +29,25 @@ pub fn check_change(call: &Call, new: &Object, old: &Object) -> Result<()> {
     }
     let (before, mut quotas) = (old.to_typed()?, stored(call, &RESOURCE_QUOTAS)?);
     quotas.retain(|quota| !quota::covers(quota, &before));
-    check_against(call, new, &quotas).map(drop)
+    check_against(call, new, None, &quotas).map(drop)
 }
 
 /// Fails if a quota has no room. Otherwise says whether any has a stake in the object.
-fn check(call: &Call, object: &Object) -> Result<bool> {
+pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<bool> {
     let resource = call.route.resource;
-    if !resource.namespaced || resource.is(&EVENTS) {
+    // Of the changes that are allowed, only one to a Service can take more.
+    if !resource.namespaced || resource.is(&EVENTS) || (old.is_some() && !resource.is(&SERVICES)) {
         return Ok(false);
     }
-    check_against(call, object, &stored(call, &RESOURCE_QUOTAS)?)
+    check_against(call, object, old, &stored(call, &RESOURCE_QUOTAS)?)
 }
 
-fn check_against(call: &Call, object: &Object, quotas: &[ResourceQuota]) -> Result<bool> {
+fn check_against(
+    call: &Call,
+    object: &Object,
+    old: Option<&Object>,
+    quotas: &[ResourceQuota],
+) -> Result<bool> {
     let resource = call.route.resource;
     if quotas.is_empty() {
         return Ok(false);
@@ -97,15 +67,7 @@ fn check_against(call: &Call, object: &Object, quotas: &[ResourceQuota]) -> Resu
                 }
                 (quota::of_pod(quota, new, now), used)
             }
-            None => {
-                let others = call
-                    .server
-                    .store
-                    .local()
-                    .list(&resource.prefix(&call.route.namespace));
-                let of = |count| quota::of_objects(quota, resource.group, resource.plural, count);
-                (of(1), of(others.entries.len()))
-            }
+            None => usage(call, quota, object, old)?,
         };
         let hard = quota::hard(quota);
         wanted.retain(|name, amount| hard.contains_key(name) && *amount > Amount::default());
@@ -113,6 +75,37 @@ fn check_against(call: &Call, object: &Object, quotas: &[ResourceQuota]) -> Resu
         check_room(quota, &wanted, &used).map_err(|why| refusal(call, object, why))?;
     }
     Ok(counts)
+}
+
+/// What an object other than a pod wants more of than `old` did, and what the others use.
+fn usage(
+    call: &Call,
+    quota: &ResourceQuota,
+    object: &Object,
+    old: Option<&Object>,
+) -> Result<(Amounts, Amounts)> {
+    let (resource, namespace) = (call.route.resource, &call.route.namespace);
+    let count = |count| quota::of_objects(quota, resource.group, resource.plural, count);
+    let besides = |object: &Object| -> Result<Amounts> {
+        Ok(match resource.is(&SERVICES) {
+            true => quota::of_service(quota, &object.to_typed()?),
+            false => quota::of_claim(quota, &object.to_typed()?),
+        })
+    };
+    let store = call.server.store.local();
+    let mut others = store.list(&resource.prefix(namespace)).entries;
+    let own = resource.key(namespace, object.name());
+    others.retain(|entry| entry.key != own);
+    let (mut wanted, mut used) = (count(usize::from(old.is_none())), count(others.len()));
+    if resource.is(&SERVICES) || resource.is(&VOLUME_CLAIMS) {
+        let before = old.map(besides).transpose()?.unwrap_or_default();
+        let grows = |(name, amount): &(_, _)| before.get(name).is_none_or(|had| amount > had);
+        wanted.extend(besides(object)?.into_iter().filter(grows));
+        for entry in &others {
+            resources::add(&mut used, &besides(&Object::from_entry(entry)?)?);
+        }
+    }
+    Ok((wanted, used))
 }
 
 /// A container that does not say what it needs would slip under a quota on CPU or memory.

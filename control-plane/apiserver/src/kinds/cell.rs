@@ -45,6 +45,20 @@ pub fn or_none(text: Option<&str>) -> String {
         .into()
 }
 
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    or_none(Some(&Vec::from_iter(items).join(",")))
+}
+
+/// The first three items, and how many more there are.
+pub fn few(mut items: impl Iterator<Item = String>, if_empty: &str) -> String {
+    let shown = Vec::from_iter(items.by_ref().take(3)).join(",");
+    match items.count() {
+        _ if shown.is_empty() => if_empty.into(),
+        0 => shown,
+        more => format!("{shown} + {more} more..."),
+    }
+}
+
 pub fn count(number: Option<i32>) -> String {
     number.unwrap_or(0).to_string()
 }

@@ -10,7 +10,9 @@ mod cell;
 mod config;
 mod cron_job;
 mod daemon_set;
+mod endpoints;
 mod event;
+mod ingress;
 mod job;
 pub mod lease;
 pub mod namespace;
@@ -20,8 +22,11 @@ pub mod priority;
 mod rbac;
 mod replication_controller;
 mod resource;
+mod route;
+pub mod service;
 mod sharing;
 mod stateful_set;
+mod storage;
 mod template;
 mod workload;
 
@@ -33,14 +38,18 @@ use k8s_openapi::api::{
     batch::v1::{CronJob, Job},
     coordination::v1::Lease,
     core::v1::{
-        ConfigMap, Event, LimitRange, Namespace, Node, Pod, ReplicationController, ResourceQuota,
-        Secret, ServiceAccount,
+        ConfigMap, Endpoints, Event, LimitRange, Namespace, Node, PersistentVolume,
+        PersistentVolumeClaim, Pod, ReplicationController, ResourceQuota, Secret, Service,
+        ServiceAccount,
     },
+    discovery::v1::EndpointSlice,
+    networking::v1::{Ingress, IngressClass},
     policy::v1::PodDisruptionBudget,
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
     scheduling::v1::PriorityClass,
+    storage::v1::StorageClass,
 };
-use quorumpi_api::usage;
+use quorumpi_api::{route::Route, usage};
 
 pub use self::resource::{Admission, Column, Kind, Resource, Selectable};
 use crate::{
@@ -51,17 +60,21 @@ use crate::{
 };
 
 /// Every resource, with those of one group together, and its preferred version first.
-pub static RESOURCES: [&Resource; 31] = [
+pub static RESOURCES: [&Resource; 40] = [
     &CONFIG_MAPS,
+    &ENDPOINTS,
     &EVENTS,
     &LIMIT_RANGES,
     &NAMESPACES,
     &NODES,
+    &VOLUME_CLAIMS,
+    &VOLUMES,
     &PODS,
     &REPLICATION_CONTROLLERS,
     &RESOURCE_QUOTAS,
     &SECRETS,
     &SERVICE_ACCOUNTS,
+    &SERVICES,
     &CONTROLLER_REVISIONS,
     &DAEMON_SETS,
     &DEPLOYMENTS,
@@ -75,12 +88,17 @@ pub static RESOURCES: [&Resource; 31] = [
     &CRON_JOBS,
     &JOBS,
     &LEASES,
+    &ENDPOINT_SLICES,
+    &INGRESS_CLASSES,
+    &INGRESSES,
     &BUDGETS,
     &CLUSTER_ROLE_BINDINGS,
     &CLUSTER_ROLES,
     &ROLE_BINDINGS,
     &ROLES,
+    &ROUTES,
     &PRIORITY_CLASSES,
+    &STORAGE_CLASSES,
     &NODE_METRICS,
     &POD_METRICS,
 ];
@@ -134,6 +152,46 @@ pub static SERVICE_ACCOUNTS: Resource = Resource {
     short_names: &["sa"],
     subresources: &[Token],
     ..Resource::of::<ServiceAccount>()
+};
+
+pub static SERVICES: Resource = Resource {
+    short_names: &["svc"],
+    name_rule: NameRule::Label,
+    has_generation: false,
+    ..Resource::workload::<Service>()
+};
+pub static ENDPOINTS: Resource = Resource {
+    short_names: &["ep"],
+    ..Resource::of::<Endpoints>()
+};
+pub static ENDPOINT_SLICES: Resource = Resource::of::<EndpointSlice>();
+pub static INGRESSES: Resource = Resource {
+    short_names: &["ing"],
+    categories: &[],
+    ..Resource::workload::<Ingress>()
+};
+pub static INGRESS_CLASSES: Resource = Resource {
+    namespaced: false,
+    has_generation: true,
+    ..Resource::of::<IngressClass>()
+};
+pub static ROUTES: Resource = Resource::workload::<Route>();
+
+pub static VOLUMES: Resource = Resource {
+    namespaced: false,
+    short_names: &["pv"],
+    subresources: &[Status],
+    ..Resource::of::<PersistentVolume>()
+};
+pub static VOLUME_CLAIMS: Resource = Resource {
+    short_names: &["pvc"],
+    subresources: &[Status],
+    ..Resource::of::<PersistentVolumeClaim>()
+};
+pub static STORAGE_CLASSES: Resource = Resource {
+    namespaced: false,
+    short_names: &["sc"],
+    ..Resource::of::<StorageClass>()
 };
 
 pub static CONTROLLER_REVISIONS: Resource = Resource::of::<ControllerRevision>();

@@ -1,13 +1,15 @@
 //! StatefulSets, and the ControllerRevisions in which they and DaemonSets keep their templates.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec};
-use quorumpi_api::pod::controller_of;
+use quorumpi_api::{pod::controller_of, volume};
 
 use super::{
     Admission,
     Column::{self, Plain, Wide},
-    Kind, cell, template,
+    Kind, cell, storage, template,
 };
 use crate::validation::{NameRule, Problems};
 
@@ -41,6 +43,8 @@ impl Kind for StatefulSet {
         for when in [&mut claims.when_deleted, &mut claims.when_scaled] {
             when.get_or_insert_with(|| "Retain".into());
         }
+        let claims = spec.volume_claim_templates.iter_mut().flatten();
+        claims.for_each(storage::claim::complete);
         template::complete(&mut spec.template);
         self.status
             .get_or_insert_default()
@@ -78,6 +82,15 @@ impl Kind for StatefulSet {
             &["OrderedReady", "Parallel"],
         );
         check_strategy(spec, problems);
+        if let Some(policy) = &spec.persistent_volume_claim_retention_policy {
+            for (field, fate) in [
+                ("whenDeleted", &policy.when_deleted),
+                ("whenScaled", &policy.when_scaled),
+            ] {
+                let field = format!("spec.persistentVolumeClaimRetentionPolicy.{field}");
+                problems.one_of(field, fate.as_deref(), &["Delete", "Retain"]);
+            }
+        }
         if old.is_some_and(|old| frozen(old) != frozen(spec)) {
             let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', \
                 'template', 'updateStrategy', 'revisionHistoryLimit', \
@@ -103,15 +116,25 @@ impl Kind for StatefulSet {
     }
 }
 
+/// The pods' template is checked as the controller will use it, with a volume for each claim.
 fn check_template(spec: &StatefulSetSpec, admission: &mut Admission) {
-    template::check_replicas(&spec.template, &spec.selector, admission);
-    if spec.volume_claim_templates.is_some() {
-        let why =
-            "quorumpi has no persistent volumes, and would lose the pods' data; remove the field";
-        admission
-            .problems
-            .forbidden("spec.volumeClaimTemplates", why);
+    let (mut template, mut names) = (spec.template.clone(), HashSet::new());
+    for (index, claim) in spec.volume_claim_templates.iter().flatten().enumerate() {
+        let (path, name) = (
+            format!("spec.volumeClaimTemplates[{index}]"),
+            cell::name(&claim.metadata),
+        );
+        let (field, problems) = (format!("{path}.metadata.name"), &mut admission.problems);
+        problems.name(&field, Some(&name), NameRule::Label);
+        problems.labels_and_annotations(&format!("{path}.metadata"), &claim.metadata);
+        if !names.insert(name.clone()) {
+            problems.duplicate(field, &name);
+        }
+        let wanted = claim.spec.clone().unwrap_or_default();
+        storage::claim::check(&wanted, &format!("{path}.spec"), admission);
+        volume::attach(template.spec.get_or_insert_default(), &name, &name);
     }
+    template::check_replicas(&template, &spec.selector, admission);
 }
 
 fn check_strategy(spec: &StatefulSetSpec, problems: &mut Problems) {

@@ -15,7 +15,7 @@
 //! and `{}T` a map. `omit-zero` marks a field whose zero means "unset", and `always` one that is
 //! shown even when unset. `NAME=VALUE` flags are OpenAPI's `x-kubernetes-NAME` extensions.
 //!
-//! The index holds only slices of the compiled-in text.
+//! `openshift.txt` adds the Route in the same form. The index holds only slices of the compiled-in text.
 //!
 //! Left out: descriptions, and enumerations, which each kind's validation checks.
 
@@ -25,8 +25,9 @@ pub mod protobuf;
 
 use std::sync::LazyLock;
 
+const TABLE: &str = concat!(include_str!("table.txt"), include_str!("openshift.txt"));
 /// Sorted by name.
-static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| index(include_str!("table.txt")));
+static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| index(TABLE));
 
 /// A JSON object with known fields.
 #[derive(Debug)]

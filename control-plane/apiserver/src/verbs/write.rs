@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::delete;
 use crate::{
-    admission::{self, quota},
+    admission::{self, allocation, turn},
     auth,
     call::{Call, Commit},
     error::{ApiError, Result},
@@ -47,7 +47,7 @@ pub async fn create(call: &Call) -> Result<Response> {
             return Err(ApiError::already_exists(resource, object.name()));
         }
         let write = Write::new(key, Change::Put(object.to_stored()?), None);
-        match quota::commit(call, &object, Write { guards, ..write }).await? {
+        match turn::commit(call, &object, None, Write { guards, ..write }).await? {
             Commit::Done(revision) => object.metadata.resource_version = Some(revision.to_string()),
             Commit::Rehearsed => {}
             Commit::Overtaken => continue,
@@ -122,6 +122,7 @@ fn admit(call: &Call, object: Object, old: Option<&Object>) -> Result<Object> {
         resource.name_rule,
     );
     problems.into_result(resource.group, resource.kind, object.name())?;
+    let object = allocation::allocate(call, object)?;
     admission::check(call, &object, old)?;
     auth::node::check_write(call, Some(&object), old)?;
     auth::rbac::check_escalation(call, &object, old)?;
@@ -161,10 +162,8 @@ pub async fn modify(call: &Call, desire: impl Fn(&Object) -> Result<Object>) -> 
         } else {
             Change::Put(next.value.clone())
         };
-        match call
-            .commit(Write::new(&entry.key, change, Some(entry.revision)))
-            .await?
-        {
+        let write = Write::new(&entry.key, change, Some(entry.revision));
+        match turn::commit(call, &new, Some(&old), write).await? {
             Commit::Done(revision) => next.revision = revision,
             Commit::Rehearsed => {}
             Commit::Overtaken => continue,

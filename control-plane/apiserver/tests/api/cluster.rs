@@ -6,7 +6,7 @@ use quorumpi_api::{
     pki::{CA_FILE, ClientCertificate, Credential, MEMBER_DOMAIN, Pki, TOKEN_KEY_FILE},
     timing::Profile,
 };
-use quorumpi_apiserver::{ApiServer, Settings};
+use quorumpi_apiserver::{ApiServer, CONTROLLER_MANAGER_USER, Settings};
 use quorumpi_store::{Config, Peer, Store, Tls};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -136,6 +136,18 @@ impl Cluster {
             agent_listener,
             authority,
         }
+    }
+
+    /// The controller manager's client of a new API server on each member.
+    pub fn client_of_each_member(&self) -> Vec<kube::Client> {
+        let settings = Settings {
+            pki: self.authority.issue("others", "members"),
+            timing: Profile::Fast.timing(),
+            agent_port: 0,
+        };
+        let start = |store: &Store| ApiServer::new(store.clone(), settings.clone()).unwrap();
+        let servers = self.stores.iter().map(start);
+        Vec::from_iter(servers.map(|server| server.client(CONTROLLER_MANAGER_USER, None)))
     }
 
     /// A user with a client certificate.

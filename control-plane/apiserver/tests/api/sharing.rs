@@ -2,8 +2,7 @@
 
 use futures::future::join_all;
 use kube::{Api, api::PostParams};
-use quorumpi_api::timing::Profile;
-use quorumpi_apiserver::{ApiServer, CONTROLLER_MANAGER_USER, Settings};
+use quorumpi_apiserver::CONTROLLER_MANAGER_USER;
 use quorumpi_store::{Change, Write};
 use serde_json::{Value, from_value, json};
 
@@ -28,17 +27,7 @@ async fn three_servers_that_race_admit_exactly_what_a_quota_allows() {
     cluster.server.bootstrap().await;
     let quota = json!({"metadata": {"name": "share"}, "spec": {"hard": {"pods": "7"}}});
     cluster.admin.post(QUOTAS, quota).await.ok();
-    let settings = Settings {
-        pki: cluster.authority.issue("others", "members"),
-        timing: Profile::Fast.timing(),
-        agent_port: 0,
-    };
-    let servers = cluster
-        .stores
-        .iter()
-        .map(|store| ApiServer::new(store.clone(), settings.clone()).unwrap());
-    let clients =
-        Vec::from_iter(servers.map(|server| server.client(CONTROLLER_MANAGER_USER, None)));
+    let clients = cluster.client_of_each_member();
     let attempts = (0..30).map(|number| {
         let pods = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
             clients[number % 3].clone(),

@@ -10,9 +10,9 @@ pub mod defaults;
 mod row;
 mod support;
 mod validate;
-mod validate_placement;
-mod validate_ports;
-mod validate_volumes;
+pub mod validate_placement;
+pub mod validate_ports;
+pub mod validate_volumes;
 
 use jiff::Timestamp;
 use k8s_openapi::{

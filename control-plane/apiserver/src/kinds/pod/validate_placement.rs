@@ -58,7 +58,7 @@ fn node_affinity(spec: &PodSpec, path: &str, problems: &mut Problems) {
     }
 }
 
-fn node_term(term: &NodeSelectorTerm, path: &str, problems: &mut Problems) {
+pub fn node_term(term: &NodeSelectorTerm, path: &str, problems: &mut Problems) {
     for (index, test) in term.match_expressions.iter().flatten().enumerate() {
         let path = format!("{path}.matchExpressions[{index}]");
         problems.label_key(format!("{path}.key"), &test.key);

@@ -33,7 +33,7 @@ pub fn ports(ports: &[ContainerPort], path: &str, problems: &mut Problems) {
     }
 }
 
-fn port_name(name: &str, field: &str, problems: &mut Problems) {
+pub fn port_name(name: &str, field: &str, problems: &mut Problems) {
     let plain = is_dns_subdomain(name) && !name.contains('.') && !name.contains("--");
     if !plain || name.len() > 15 || !name.contains(|c: char| c.is_ascii_lowercase()) {
         let rule = "a port's name must be up to 15 lower-case letters, digits and single inner '-', \

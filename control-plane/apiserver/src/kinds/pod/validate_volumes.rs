@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::validation::{NameRule, Problems};
 
-const HOST_PATH_TYPES: &[&str] = &[
+pub const HOST_PATH_TYPES: &[&str] = &[
     "",
     "BlockDevice",
     "CharDevice",
