@@ -87,6 +87,10 @@ pub async fn run(
     let settings = quorumpi_controllers::Settings {
         pod_range: config.cluster.pod_range,
     };
+    let entrance = quorumpi_controllers::Entrance {
+        address: config.cluster.floating_address,
+        ca: config.pki().text(pki::CA_FILE)?,
+    };
     let components = async {
         server.bootstrap().await;
         tokio::join!(
@@ -96,12 +100,13 @@ pub async fn run(
                 clock.clone(),
                 server.placements()
             )),
-            manager.run(|client| quorumpi_controllers::run_with_timers(
+            manager.run(|client| quorumpi_controllers::run_all(
                 client,
                 caches.clone(),
                 clock.clone(),
                 settings,
-                autoscaling
+                autoscaling,
+                entrance.clone()
             )),
         )
     };

@@ -13,27 +13,38 @@ use k8s_openapi::{
         batch::v1::{CronJob, Job},
         coordination::v1::Lease,
         core::v1::{
-            ConfigMap, Event, LimitRange, Namespace, Node, Pod, ReplicationController,
-            ResourceQuota, Secret, ServiceAccount,
+            ConfigMap, Endpoints, Event, LimitRange, Namespace, Node, PersistentVolume,
+            PersistentVolumeClaim, Pod, ReplicationController, ResourceQuota, Secret, Service,
+            ServiceAccount,
         },
+        discovery::v1::EndpointSlice,
+        networking::v1::{Ingress, IngressClass},
         policy::v1::PodDisruptionBudget,
         rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
         scheduling::v1::PriorityClass,
+        storage::v1::StorageClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::core::PartialObjectMeta;
-use quorumpi_api::cache::{Cache, Cacheable, Caches, Key, Observer, Snapshot};
+use quorumpi_api::{
+    cache::{Cache, Cacheable, Caches, Key, Observer, Snapshot},
+    route::Route,
+};
 
 use crate::{
     event_expiry::DatedEvent,
     kind::{Id, Item, Kind},
+    root_ca::TrimmedMap,
 };
 
 /// Every kind that the API serves.
-pub const KINDS: [Followed; 25] = [
+pub const KINDS: [Followed; 34] = [
     Followed::whole::<Namespace>(Scope::Cluster),
     Followed::whole::<Node>(Scope::Cluster),
+    Followed::whole::<IngressClass>(Scope::Cluster),
+    Followed::whole::<PersistentVolume>(Scope::Cluster),
+    Followed::whole::<StorageClass>(Scope::Cluster),
     Followed::metadata::<ClusterRole>(Scope::Cluster),
     Followed::metadata::<ClusterRoleBinding>(Scope::Cluster),
     Followed::metadata::<PriorityClass>(Scope::Cluster),
@@ -50,7 +61,13 @@ pub const KINDS: [Followed; 25] = [
     Followed::whole::<ReplicaSet>(Scope::Namespace),
     Followed::whole::<Pod>(Scope::Namespace),
     Followed::whole::<Lease>(Scope::Namespace),
-    Followed::metadata::<ConfigMap>(Scope::Namespace),
+    Followed::whole::<Service>(Scope::Namespace),
+    Followed::whole::<Endpoints>(Scope::Namespace),
+    Followed::whole::<EndpointSlice>(Scope::Namespace),
+    Followed::whole::<Ingress>(Scope::Namespace),
+    Followed::whole::<Route>(Scope::Namespace),
+    Followed::whole::<PersistentVolumeClaim>(Scope::Namespace),
+    Followed::new::<ConfigMap, TrimmedMap>(Scope::Namespace),
     Followed::metadata::<LimitRange>(Scope::Namespace),
     Followed::metadata::<Secret>(Scope::Namespace),
     Followed::metadata::<ServiceAccount>(Scope::Namespace),

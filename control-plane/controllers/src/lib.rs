@@ -16,6 +16,10 @@
 //! | `autoscaler` | A workload has as many pods as its load needs |
 //! | `disruption` | A PodDisruptionBudget says how many pods it can spare |
 //! | `resource_quota` | A ResourceQuota says how much of it is used |
+//! | `endpoints` | Each Service has a list of its pods, and of which are ready |
+//! | `system_services` | The API and the DNS have their Services |
+//! | `load_balancer`, `ingress`, `route` | What is reached from outside says where, or why not |
+//! | `storage` | Each claim has a volume, and neither goes while it is in use |
 //! | `node_lifecycle` | A silent node is marked and tainted |
 //! | `taint_eviction` | No pod stays on a tainted node for longer than it tolerates |
 //! | `pod_range` | Each node has pod addresses of its own |
@@ -23,6 +27,7 @@
 //! | `stranded_pods` | No pod waits for a node that is gone for good |
 //! | `namespace` | A deleted namespace is emptied before it goes |
 //! | `service_account` | Each namespace has a `default` service account |
+//! | `root_ca` | Each namespace has the CA's certificate |
 //! | `event_expiry` | Events go after an hour |
 //!
 //! One `runner` serves them all, and owns the caches, the queues, the retries and the client.
@@ -34,11 +39,14 @@ mod cron_job;
 mod daemon_set;
 mod deployment;
 mod disruption;
+mod endpoints;
 mod event_expiry;
 mod garbage_collector;
 mod history;
+mod ingress;
 mod job;
 mod kind;
+mod load_balancer;
 mod namespace;
 mod node_lifecycle;
 mod ownership;
@@ -48,15 +56,21 @@ mod pods;
 mod replica_set;
 mod replication_controller;
 mod resource_quota;
+mod root_ca;
+mod route;
 mod runner;
 mod scale;
 mod service_account;
 mod stateful_set;
+mod storage;
 mod stranded_pods;
+mod system_services;
 mod taint_eviction;
 mod template;
 #[cfg(test)]
 mod tests;
+
+use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::ReplicationController};
@@ -76,8 +90,17 @@ pub struct Settings {
     pub pod_range: Ipv4Net,
 }
 
-/// Runs every controller until the future is dropped. `client` carries the fence of the controller
-/// manager's lease.
+/// How clients reach the cluster.
+#[derive(Clone, Debug)]
+pub struct Entrance {
+    /// The floating address, at which the API and the Ingresses are served.
+    pub address: Ipv4Addr,
+    /// The cluster CA's certificate, as PEM.
+    pub ca: String,
+}
+
+/// Runs every controller that needs no [`Entrance`], until the future is dropped. `client`
+/// carries the fence of the controller manager's lease.
 pub async fn run(client: Client, caches: Caches, clock: Clock, settings: Settings) {
     let timers = Profile::default().autoscaling();
     run_with_timers(client, caches, clock, settings, timers).await;
@@ -94,6 +117,29 @@ pub async fn run_with_timers(
     runner::run(client, caches, clock, controllers(settings, timers)).await;
 }
 
+/// The same, with the controllers that publish the entrance too.
+pub async fn run_all(
+    client: Client,
+    caches: Caches,
+    clock: Clock,
+    settings: Settings,
+    timers: Autoscaling,
+    entrance: Entrance,
+) {
+    let mut all = controllers(settings, timers);
+    all.extend(publishers(entrance));
+    runner::run(client, caches, clock, all).await;
+}
+
+fn publishers(Entrance { address, ca }: Entrance) -> Vec<Box<dyn Controller>> {
+    vec![
+        Box::new(root_ca::RootCa(ca)),
+        Box::new(system_services::SystemServices(address)),
+        Box::new(ingress::Ingresses(address)),
+        Box::new(route::Routes(address)),
+    ]
+}
+
 fn controllers(settings: Settings, timers: Autoscaling) -> Vec<Box<dyn Controller>> {
     vec![
         Box::new(deployment::Deployments),
@@ -108,6 +154,12 @@ fn controllers(settings: Settings, timers: Autoscaling) -> Vec<Box<dyn Controlle
         Box::new(autoscaler::Autoscalers::new(timers)),
         Box::new(disruption::Budgets),
         Box::new(resource_quota::Quotas),
+        Box::new(endpoints::slices::Slices),
+        Box::new(endpoints::classic::Classic),
+        Box::new(endpoints::mirror::Mirror),
+        Box::new(load_balancer::LoadBalancers),
+        Box::new(storage::Volumes),
+        Box::new(storage::protection::Protection),
         Box::new(node_lifecycle::NodeLifecycle::default()),
         Box::new(taint_eviction::TaintEviction::default()),
         Box::new(pod_range::PodRanges(settings.pod_range)),

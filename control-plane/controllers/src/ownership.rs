@@ -18,7 +18,7 @@ use quorumpi_api::{
 use crate::{
     controller::{Change, Wake},
     kind::{Item, Kind, Typed},
-    plan::{Plan, Premise, Write},
+    plan::{Object, Plan, Premise, Write},
 };
 
 /// The reference that makes `owner` an object's controller.
@@ -110,6 +110,8 @@ where
 /// selector names a label that the controller overwrites, and would repeat without end.
 pub fn if_claimable(owner: &impl Typed, selector: &LabelSelector, plan: Plan) -> Plan {
     let is_stray = |write: &Write| match write {
+        // A StatefulSet finds its claims by their names.
+        Write::Create(Object::PersistentVolumeClaim(_)) => false,
         Write::Create(new) => !selects(
             Some(selector),
             &new.item().meta.labels.clone().unwrap_or_default(),
@@ -126,8 +128,5 @@ pub fn if_claimable(owner: &impl Typed, selector: &LabelSelector, plan: Plan) ->
     }
     let why = "the selector names a label that the controller sets itself, and so would not match \
         what that makes; take the label out of the selector";
-    Plan {
-        notes: vec![Note::warning(owner, "FailedCreate", why)],
-        ..Plan::default()
-    }
+    Plan::note(Note::warning(owner, "FailedCreate", why))
 }

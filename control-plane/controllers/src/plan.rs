@@ -7,13 +7,18 @@ use k8s_openapi::{
         apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
         autoscaling::v2::HorizontalPodAutoscaler,
         batch::v1::{CronJob, Job},
-        core::v1::{Namespace, Node, Pod, ReplicationController, ResourceQuota, ServiceAccount},
+        core::v1::{
+            ConfigMap, Endpoints, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod,
+            ReplicationController, ResourceQuota, Service, ServiceAccount,
+        },
+        discovery::v1::EndpointSlice,
+        networking::v1::Ingress,
         policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::api::{DeleteParams, Preconditions};
-use quorumpi_api::{events::Note, selector::Selector};
+use quorumpi_api::{cache::Key, events::Note, route::Route, selector::Selector};
 use serde::Serialize;
 
 use crate::kind::{Id, Item};
@@ -47,6 +52,14 @@ impl Plan {
     /// A plan to do nothing but look again.
     pub fn wait(time: Duration) -> Self {
         Self::default().waking_after(Some(time))
+    }
+
+    /// A plan to do nothing but record an Event.
+    pub fn note(note: Note) -> Self {
+        Self {
+            notes: vec![note],
+            ..Self::default()
+        }
     }
 
     /// A plan to find out what some pods use, and then to look again.
@@ -101,6 +114,8 @@ pub enum Premise {
     Gone(Id, Option<String>),
     /// The namespace holds nothing.
     Empty(String),
+    /// No pod holds this claim.
+    Unused(Key),
     /// Nothing names this object as an owner; or, if `blocking`, as one whose deletion must wait.
     NoDependents { owner: Target, blocking: bool },
 }
@@ -260,19 +275,27 @@ macro_rules! objects {
 }
 
 objects!(
+    ConfigMap,
     ControllerRevision,
     CronJob,
     DaemonSet,
     Deployment,
+    EndpointSlice,
+    Endpoints,
     HorizontalPodAutoscaler,
+    Ingress,
     Job,
     Namespace,
     Node,
+    PersistentVolume,
+    PersistentVolumeClaim,
     Pod,
     PodDisruptionBudget,
     ReplicaSet,
     ReplicationController,
     ResourceQuota,
+    Route,
+    Service,
     ServiceAccount,
     StatefulSet
 );

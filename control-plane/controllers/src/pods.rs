@@ -44,11 +44,16 @@ pub fn from_template(owner: &impl Typed, template: &PodTemplateSpec) -> Pod {
     }
 }
 
-/// The name is made up here, not by the API server, so that the request can be sent twice.
-pub fn create(owner: &impl Typed, mut pod: Pod, random: &mut fastrand::Rng) -> Step {
-    let prefix = pod.metadata.generate_name.as_deref().unwrap_or_default();
+/// A name is made up here, not by the API server, so that the request can be sent twice.
+pub fn make_up_name(meta: &ObjectMeta, random: &mut fastrand::Rng) -> String {
+    let prefix = meta.generate_name.as_deref().unwrap_or_default();
     let mut name = prefix[..prefix.floor_char_boundary(PREFIX_BYTES)].to_owned();
     name.extend((0..5).map(|_| char::from(NAME_ALPHABET[random.usize(..NAME_ALPHABET.len())])));
+    name
+}
+
+pub fn create(owner: &impl Typed, mut pod: Pod, random: &mut fastrand::Rng) -> Step {
+    let name = make_up_name(&pod.metadata, random);
     let created = Note::normal(owner, "SuccessfulCreate", format!("Created pod: {name}"));
     pod.metadata.name = Some(name);
     let step = Write::Create(pod.into()).noting(created);

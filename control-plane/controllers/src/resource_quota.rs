@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, Pod, ResourceQuota, ResourceQuotaStatus};
+use k8s_openapi::api::core::v1::{
+    Event, PersistentVolumeClaim, Pod, ResourceQuota, ResourceQuotaStatus, Service,
+};
 use quorumpi_api::{
     pod, quota,
     resources::{self, Amounts},
@@ -30,6 +32,8 @@ impl Controller for Quotas {
         |change| {
             let namespace = change.key().namespace;
             let matters = change.is::<ResourceQuota>()
+                || change.is::<Service>()
+                || change.is::<PersistentVolumeClaim>()
                 || change.alters(pod::has_finished)
                 || (change.alters_lifetime() && !change.is::<Event>() && !namespace.is_empty());
             Vec::from_iter(matters.then(|| Wake::Every(Kind::of::<ResourceQuota>(), namespace)))
@@ -45,6 +49,13 @@ impl Controller for Quotas {
             resources::add(&mut sums, &quota::of_pod(quota, pod, seen.now));
             let deadline = pod.metadata.deletion_timestamp.as_ref();
             waits.extend(deadline.and_then(|end| seen.remaining(end.0, Duration::ZERO)));
+        }
+        for service in seen.cluster.all::<Service>().in_namespace(namespace) {
+            resources::add(&mut sums, &quota::of_service(quota, service));
+        }
+        let claims = seen.cluster.all::<PersistentVolumeClaim>();
+        for claim in claims.in_namespace(namespace) {
+            resources::add(&mut sums, &quota::of_claim(quota, claim));
         }
         for row in KINDS
             .iter()

@@ -7,22 +7,26 @@
 //!
 //! Pods start from the lowest ordinal and stop from the highest, each waiting for the one before,
 //! unless the set is `Parallel`. An update replaces one at a time, from the highest.
-//!
-//! Left out: volume claims.
+
+mod claims;
 
 use std::{collections::BTreeMap, ops::Range};
 
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec, StatefulSetStatus},
-    core::v1::Pod,
+    core::v1::{PersistentVolumeClaim, Pod},
 };
 use kube::ResourceExt;
-use quorumpi_api::{cache::Key, events::Note, pod};
+use quorumpi_api::{
+    cache::{Key, Snapshot},
+    events::Note,
+    pod,
+};
 
 use crate::{
-    controller::{Controller, Observed, Trigger},
+    controller::{Controller, Observed, Trigger, Wake},
     history::{self, History, POD_LABEL},
-    kind::{Id, Item},
+    kind::{Id, Item, Kind},
     namespace, ownership,
     plan::{Plan, Step, Write},
     pods::{self, Availability, BURST, shown},
@@ -41,6 +45,12 @@ impl Controller for StatefulSets {
             wakes.extend(ownership::wake_for::<StatefulSet, ControllerRevision>(
                 change,
             ));
+            if change.is::<PersistentVolumeClaim>() && change.alters_lifetime() {
+                wakes.push(Wake::Every(
+                    Kind::of::<StatefulSet>(),
+                    change.key().namespace,
+                ));
+            }
             wakes
         }
     }
@@ -61,6 +71,7 @@ struct Roster<'a> {
     spec: &'a StatefulSetSpec,
     /// By ordinal.
     pods: BTreeMap<i64, &'a Pod>,
+    claims: &'a Snapshot<PersistentVolumeClaim>,
     /// The revision that the pods had before the update, and the one that they are moving to.
     current: &'a ControllerRevision,
     update: &'a ControllerRevision,
@@ -94,6 +105,7 @@ fn plan(set: &StatefulSet, spec: &StatefulSetSpec, seen: &Observed) -> Result<Pl
             .iter()
             .filter_map(|pod| Some((ordinal(set, pod)?, *pod)))
             .collect(),
+        claims: seen.cluster.all(),
         current: current.unwrap_or(&history.newest),
         update: history.newest,
         available: Availability::new(spec.min_ready_seconds, seen),
@@ -127,7 +139,20 @@ fn plan(set: &StatefulSet, spec: &StatefulSetSpec, seen: &Observed) -> Result<Pl
             .into(),
         )
     });
-    let plan = pods::slow_start(set, steps).alongside(report);
+    // A pod's claims are made before it is, and handed to it before it is deleted.
+    let new = steps
+        .iter()
+        .filter(|it| matches!(it.write, Write::Create(_)));
+    let unplaced = own
+        .iter()
+        .filter(|it| pod::is_active(it) && pod::node_name(it).is_none());
+    let names = new.map(|step| step.write.id().key.name);
+    let names = names.chain(unplaced.map(|pod| pod.name_any()));
+    let claims = Vec::from_iter(names.flat_map(|name| roster.create_claims(&name)));
+    let plan = pods::slow_start(set, claims).then(roster.reassign_claims());
+    let plan = plan
+        .followed_by(pods::slow_start(set, steps))
+        .alongside(report);
     let plan = plan.then(history.trim(spec.revision_history_limit, in_use));
     Ok(Plan {
         notes,
@@ -157,6 +182,10 @@ impl Roster<'_> {
         start..start + i64::from(self.spec.replicas.unwrap_or(1))
     }
 
+    fn pod_name(&self, ordinal: i64) -> String {
+        format!("{}-{ordinal}", self.set.name_any())
+    }
+
     fn rolls(&self) -> bool {
         let strategy = self.spec.update_strategy.as_ref();
         strategy.and_then(|strategy| strategy.type_.as_deref()) != Some("OnDelete")
@@ -181,6 +210,7 @@ impl Roster<'_> {
                 Some(pod) if self.is_sound(pod) => continue,
                 Some(pod) if pod::has_finished(pod) => steps.extend(self.delete(pod)),
                 Some(_) => {}
+                None if self.awaits_claims(&self.pod_name(ordinal)) => {}
                 None => steps.push(self.create(ordinal)),
             }
             if is_ordered || steps.len() == BURST {
@@ -226,7 +256,7 @@ impl Roster<'_> {
                 pods::from_template(self.set, &self.spec.template),
             ),
         };
-        let name = format!("{}-{ordinal}", self.set.name_any());
+        let name = self.pod_name(ordinal);
         pod.labels_mut().extend([
             (POD_LABEL.into(), revision.name_any()),
             ("statefulset.kubernetes.io/pod-name".into(), name.clone()),
@@ -240,6 +270,7 @@ impl Roster<'_> {
             .clone()
             .filter(|service| !service.is_empty());
         pod.metadata.name = Some(name);
+        self.attach_claims(&mut pod);
         self.told(
             Write::Create(pod.into()),
             "create",

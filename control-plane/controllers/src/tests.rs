@@ -11,7 +11,9 @@ mod jobs;
 mod nodes;
 mod replica_sets;
 mod runner;
+mod services;
 mod sets;
+mod storage;
 mod world;
 
 pub use world::Codec;

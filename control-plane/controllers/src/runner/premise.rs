@@ -1,5 +1,6 @@
 //! Confirms a plan's premises by asking the API rather than a cache.
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
     api::{GetParams, ListParams},
@@ -12,9 +13,10 @@ use tokio::time::timeout;
 use super::execute::Failure;
 use crate::{
     cluster::{KINDS, Scope},
-    kind::{Id, Item},
+    kind::{Id, Item, Kind},
     ownership,
     plan::Premise,
+    storage::protection,
 };
 
 #[derive(Deserialize)]
@@ -32,6 +34,11 @@ pub async fn confirm(client: &Client, premise: &Premise) -> Result<(), Failure> 
             .await?
             .is_none_or(|live| uid.is_some() && live.metadata.uid != *uid),
         Premise::Empty(namespace) => !any(client, namespace, |_| true).await?,
+        Premise::Unused(claim) => {
+            let requests = Kind::of::<Pod>().requests(&claim.namespace);
+            let pods: Vec<Pod> = list(client, requests.list(&ListParams::default())?).await?;
+            !pods.iter().any(|pod| protection::holds(pod, &claim.name))
+        }
         Premise::NoDependents { owner, blocking } => {
             let uid = owner.uid.as_deref().unwrap_or_default();
             let depends = |item: Item| ownership::depends_on(item, uid, *blocking);

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::{condition, name};
 use crate::{
-    Settings,
+    Entrance, Settings,
     cluster::{AnySnapshot, Cluster, KINDS, Scope},
     controller::{Change, Controller, Observed},
     kind::{Id, Kind},
@@ -62,6 +62,7 @@ pub struct World {
     start: Instant,
     elapsed: Duration,
     random: fastrand::Rng,
+    entrance: Option<Entrance>,
     pub revision: u64,
     /// Each Event, as `reason: message`.
     pub events: Vec<String>,
@@ -93,6 +94,7 @@ impl World {
             start: Instant::now(),
             elapsed: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
+            entrance: None,
             revision: 0,
             events: Vec::new(),
             readings: Vec::new(),
@@ -101,10 +103,25 @@ impl World {
         world
     }
 
+    /// The same, with the controllers that publish a floating address and a CA.
+    pub fn with_entrance(seed: u64) -> Self {
+        let (mut world, ca) = (Self::new(seed), "the CA".into());
+        let address = [10, 0, 0, 9].into();
+        world.entrance = Some(Entrance { address, ca });
+        world.take_over();
+        world
+    }
+
     /// Replaces the controllers with fresh ones, as when another board takes the lease.
     pub fn take_over(&mut self) {
         let pod_range = "10.244.0.0/23".parse().unwrap();
         self.controllers = crate::controllers(Settings { pod_range }, Profile::Fast.autoscaling());
+        self.controllers.extend(
+            self.entrance
+                .clone()
+                .into_iter()
+                .flat_map(crate::publishers),
+        );
         self.timers.clear();
         for (id, object) in self.objects.clone() {
             self.announce(&id, None, Some(&object));
