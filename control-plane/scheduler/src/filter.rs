@@ -15,21 +15,28 @@ use crate::{
     resources::{Demand, Load},
     site::Site,
     spread::Spread,
+    volumes::Needs,
 };
 
 /// The filters that look at the pods on other nodes too.
 pub(crate) const SOCIAL: [&str; 2] = ["PodTopologySpread", "InterPodAffinity"];
 
+const VOLUMES: &str = "VolumeBinding";
+
 type Filter = fn(&Trial, &Site) -> Option<Objection>;
 
 /// The filters, by upstream's names and in its order. The first to object has the last word.
-const FILTERS: [(&str, Filter); 8] = [
+const FILTERS: [(&str, Filter); 10] = [
+    (VOLUMES, |trial, _| {
+        trial.needs.obstacle.as_deref().map(Objection::firm)
+    }),
     ("NodeAffinity", named_nodes),
     ("NodeUnschedulable", cordon),
     ("TaintToleration", taints),
     ("NodeAffinity", node_affinity),
     ("NodePorts", ports),
     ("NodeResourcesFit", room),
+    (VOLUMES, |trial, site| trial.needs.objection(site)),
     (SOCIAL[0], |trial, site| trial.spread.objection(site)),
     (SOCIAL[1], |trial, site| trial.neighbours.objection(site)),
 ];
@@ -65,6 +72,7 @@ pub(crate) struct Trial<'a> {
     pub demand: &'a Demand<'a>,
     spread: Spread<'a>,
     pub neighbours: Neighbours<'a>,
+    pub needs: Needs<'a>,
 }
 
 impl<'a> Trial<'a> {
@@ -77,6 +85,7 @@ impl<'a> Trial<'a> {
             demand,
             spread: Spread::new(demand.pod, sites),
             neighbours: Neighbours::new(demand.pod, namespaces),
+            needs: Needs::default(),
         };
         for site in sites {
             site.pods

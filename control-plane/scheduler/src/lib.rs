@@ -9,7 +9,7 @@
 //! choice, so that bindings can be written concurrently without overcommitting a node. All these are
 //! pure; [`run`] joins them to the caches and the client.
 //!
-//! Left out: volumes, devices, and a preference for the nodes that have a pod's image.
+//! Left out: devices, and a preference for the nodes that have a pod's image.
 
 pub mod decide;
 pub mod filter;
@@ -24,6 +24,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod volumes;
 mod writer;
 
 pub use runner::{run, run_with_journal};

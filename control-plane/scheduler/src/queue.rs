@@ -10,7 +10,7 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use quorumpi_api::{
     cache::{Key, Snapshot},
-    pod, taint,
+    pod, taint, volume,
 };
 
 use crate::{
@@ -135,6 +135,14 @@ impl Queue {
         self.decided
             .values_mut()
             .for_each(|decided| decided.is_due |= decided.is_social);
+    }
+
+    /// Gives another try to those that use claims.
+    pub(crate) fn unpark_claimants(&mut self) {
+        for decided in self.decided.values_mut() {
+            let mut claims = decided.placement.pod.spec.iter().flat_map(volume::claims);
+            decided.is_due |= claims.next().is_some();
+        }
     }
 
     /// Takes note that a decision has been written.

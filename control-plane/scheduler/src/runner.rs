@@ -10,17 +10,24 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::{
-    core::v1::{Namespace, Node, Pod},
+    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
+    storage::v1::StorageClass,
 };
 use kube::{Client, ResourceExt};
-use quorumpi_api::{cache::Caches, clock::Clock, events::Recorder, placement::Journal};
+use quorumpi_api::{
+    cache::{Cache, Cacheable, Caches, Observer},
+    clock::Clock,
+    events::Recorder,
+    placement::Journal,
+};
 use tokio::sync::Notify;
 
 use crate::{
     NAME,
     queue::{self, Queue},
     site::Cluster,
+    volumes::Storage,
     writer::Writer,
 };
 
@@ -36,12 +43,20 @@ pub async fn run(client: Client, caches: Caches, clock: Clock) {
 pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, journal: Journal) {
     let (pods, nodes) = (caches.of::<Pod>(), caches.of::<Node>());
     let (namespaces, budgets) = (caches.of::<Namespace>(), caches.of::<PodDisruptionBudget>());
+    let (claims, volumes) = (
+        caches.of::<PersistentVolumeClaim>(),
+        caches.of::<PersistentVolume>(),
+    );
+    let classes = caches.of::<StorageClass>();
     // The last holder's bindings must be counted before any new one is made.
     tokio::join!(
         pods.relist(),
         nodes.relist(),
         namespaces.synced(),
-        budgets.synced()
+        budgets.synced(),
+        claims.synced(),
+        volumes.synced(),
+        classes.synced()
     );
 
     let news = Arc::new(News::default());
@@ -62,11 +77,17 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
             }
         }),
         namespaces.observe(move |_, _| namespace_news.tell(false, true)),
+        news.of_storage(&claims),
+        news.of_storage(&volumes),
+        news.of_storage(&classes),
     ];
 
     let writer = Writer {
         recorder: Recorder::new(client.clone(), NAME, "", clock.clone()),
         pods: pods.clone(),
+        nodes: nodes.clone(),
+        claims: claims.clone(),
+        volumes: volumes.clone(),
         client,
         clock: clock.clone(),
     };
@@ -79,11 +100,19 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
         if news.company.swap(false, Ordering::SeqCst) {
             queue.unpark_social();
         }
+        if news.storage.swap(false, Ordering::SeqCst) {
+            queue.unpark_claimants();
+        }
         let cluster = Cluster {
             pods: pods.snapshot(),
             nodes: nodes.snapshot(),
             namespaces: namespaces.snapshot(),
             budgets: budgets.snapshot(),
+            storage: Storage {
+                claims: claims.snapshot(),
+                volumes: volumes.snapshot(),
+                classes: classes.snapshot(),
+            },
         };
         for mut verdict in queue.round(&cluster, CONCURRENT_WRITES - writes.len()) {
             verdict.record.time = clock.now();
@@ -120,9 +149,19 @@ struct News {
     room: AtomicBool,
     /// One that affinity or spreading has parked may.
     company: AtomicBool,
+    /// One that uses a claim may.
+    storage: AtomicBool,
 }
 
 impl News {
+    fn of_storage<K: Cacheable>(self: &Arc<Self>, cache: &Cache<K>) -> Observer {
+        let news = self.clone();
+        cache.observe(move |_, _| {
+            news.storage.store(true, Ordering::SeqCst);
+            news.arrived.notify_one();
+        })
+    }
+
     fn tell(&self, room: bool, company: bool) {
         self.room.fetch_or(room, Ordering::SeqCst);
         self.company.fetch_or(company, Ordering::SeqCst);

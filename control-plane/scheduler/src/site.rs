@@ -7,7 +7,10 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use quorumpi_api::cache::Snapshot;
 
-use crate::resources::{Demand, Load};
+use crate::{
+    resources::{Demand, Load},
+    volumes::Storage,
+};
 
 /// All that the scheduler knows.
 #[derive(Default)]
@@ -16,6 +19,7 @@ pub struct Cluster {
     pub nodes: Snapshot<Node>,
     pub namespaces: Snapshot<Namespace>,
     pub budgets: Snapshot<PodDisruptionBudget>,
+    pub storage: Storage,
 }
 
 #[derive(Clone)]

@@ -1,6 +1,7 @@
 //! The scheduler's decisions, without a cluster.
 
 mod rules;
+mod volumes;
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
 use kube::ResourceExt;
 use quorumpi_api::{cache::Key, placement::Record, pod};
 
@@ -13,10 +13,13 @@ use crate::{
     queue::Placement,
     resources::Demand,
     site::{Cluster, Site},
+    volumes::Needs,
 };
 
 pub struct Verdict {
     pub placement: Placement,
+    /// The claims that must be bound on the chosen node before the pod is.
+    pub claims: Vec<Arc<PersistentVolumeClaim>>,
     /// The node on which room is being made for the pod.
     pub nominee: Option<String>,
     /// The pods to delete there.
@@ -28,9 +31,18 @@ pub struct Verdict {
 impl Verdict {
     pub fn reach(pod: &Arc<Pod>, sites: &[Site], cluster: &Cluster, may_preempt: bool) -> Self {
         let demand = Demand::of(pod);
-        let trial = Trial::new(&demand, sites, &cluster.namespaces);
+        let mut trial = Trial::new(&demand, sites, &cluster.namespaces);
+        trial.needs = Needs::of(pod, sites, &cluster.storage);
         let weighing = weigh(&trial, sites);
         let node = weighing.decision().outcome().map(String::from);
+        let node =
+            node.map_err(
+                |tally| match (&trial.needs.obstacle, trial.needs.stranding(sites)) {
+                    (Some(why), _) => format!("0/{} nodes are available: {why}.", sites.len()),
+                    (None, Some(why)) => format!("{tally} {why}"),
+                    (None, None) => tally,
+                },
+            );
         let (mut message, mut nominee, mut victims) = (node.clone().err(), None, Vec::new());
         if let Some(message) = message
             .as_mut()
@@ -62,6 +74,7 @@ impl Verdict {
         };
         Self {
             placement,
+            claims: trial.needs.waiting(),
             nominee,
             victims,
             record,

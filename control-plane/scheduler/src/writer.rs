@@ -1,10 +1,13 @@
-//! Writes a verdict: a binding, or an explanation and the deletion of any victims.
+//! Writes a verdict: a binding, after those of the pod's claims, or else an explanation and the
+//! deletion of any victims.
 
 use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::{
-    api::core::v1::{Binding, ObjectReference, Pod, PodCondition},
+    api::core::v1::{
+        Binding, Node, ObjectReference, PersistentVolume, PersistentVolumeClaim, Pod, PodCondition,
+    },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
@@ -18,6 +21,7 @@ use quorumpi_api::{
     delivery::{Fate, deliver},
     events::{Note, Recorder},
     pod,
+    volume::{self, SELECTED_NODE},
 };
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -33,6 +37,8 @@ const BACK_OFF: Duration = Duration::from_secs(1);
 const CONFLICT_BACK_OFF: Duration = Duration::from_millis(100);
 /// How long the cache may take to show a preemption before it is made to list again.
 const CATCH_UP: Duration = Duration::from_secs(2);
+/// How long a pod keeps its room on a node while its claims are bound.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
 type Built = Result<http::Request<Vec<u8>>, BuildError>;
 
@@ -42,6 +48,9 @@ pub struct Unwritten;
 pub struct Writer {
     pub client: Client,
     pub pods: Cache<Pod>,
+    pub nodes: Cache<Node>,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub volumes: Cache<PersistentVolume>,
     pub recorder: Recorder,
     pub clock: Clock,
 }
@@ -50,6 +59,9 @@ impl Writer {
     pub async fn write(&self, verdict: &Verdict) -> Result<(), Unwritten> {
         let pod = &*verdict.placement.pod;
         if let Ok(node) = &verdict.placement.node {
+            let claims = verdict.claims.iter();
+            let outcomes = join_all(claims.map(|claim| self.bind_claim(claim, pod, node))).await;
+            outcomes.into_iter().collect::<Result<(), _>>()?;
             self.send(pod, bind(pod, node)).await?;
             let message = format!("Successfully assigned {} to {node}", Key::of(pod));
             self.recorder
@@ -68,6 +80,43 @@ impl Writer {
             .filter(|victim| pod::is_active(victim));
         let outcomes = join_all(victims.map(|victim| self.preempt(victim, verdict))).await;
         outcomes.into_iter().collect()
+    }
+
+    /// Tells a claim its pod's node, and waits until it has a volume that the node can reach.
+    async fn bind_claim(
+        &self,
+        claim: &PersistentVolumeClaim,
+        pod: &Pod,
+        node: &str,
+    ) -> Result<(), Unwritten> {
+        let (key, version) = (Key::of(claim), claim.resource_version());
+        let metadata = json!({"resourceVersion": version, "annotations": {SELECTED_NODE: node}});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let requests = Request::new(PersistentVolumeClaim::url_path(&(), Some(&key.namespace)));
+        let request = requests.patch(&key.name, &PatchParams::default(), &patch);
+        self.send(pod, request).await?;
+
+        let is_bound = |claim: &PersistentVolumeClaim| volume::claim_phase(claim) == "Bound";
+        let is_open = |now: &PersistentVolumeClaim| {
+            let is_selected = now.annotations().contains_key(SELECTED_NODE);
+            now.resource_version() == version || (is_selected && !is_bound(now))
+        };
+        let outcome = async {
+            (self
+                .claims
+                .until(|all| all.get(&key).is_none_or(|now| !is_open(now))))
+            .await;
+            let claim = self.claims.get(&key).filter(|claim| is_bound(claim))?;
+            let name = Key::global(volume::volume_name(&claim)?);
+            self.volumes.until(|all| all.get(&name).is_some()).await;
+            let (found, node) = (
+                self.volumes.get(&name)?,
+                self.nodes.get(&Key::global(node))?,
+            );
+            volume::is_reachable(&found, &node).then_some(())
+        };
+        let outcome = timeout(CLAIM_PATIENCE, outcome).await;
+        outcome.ok().flatten().ok_or(Unwritten)
     }
 
     async fn send(&self, pod: &Pod, request: Built) -> Result<(), Unwritten> {
