@@ -120,6 +120,13 @@ def repeated_names(source: Path) -> Iterator[str]:
             yield f"{source.name} lists {name} {count} times; each board needs its own name."
 
 
+def is_images_table(value: object) -> bool:
+    registries = value.get("registries", {}) if isinstance(value, Mapping) else None
+    return isinstance(registries, Mapping) and all(
+        isinstance(settings, Mapping) for settings in registries.values()
+    )
+
+
 def setting_problems(settings: Mapping[str, Variables], defaults: Variables) -> Iterator[str]:
     for own in settings.values():
         for key in own:
@@ -130,6 +137,11 @@ def setting_problems(settings: Mapping[str, Variables], defaults: Variables) -> 
                 yield f"{key} is {own[key]}; choose one of {', '.join(choices)}."
         if not isinstance(own["quorumpi_firmware"], Mapping):
             yield "quorumpi_firmware must be a mapping, such as {'active_low': True}."
+        if not is_images_table(own["quorumpi_images"]):
+            yield (
+                "quorumpi_images must be a mapping, such as "
+                "{'registries': {'10.0.0.5:5000': {'plain_http': True}}}."
+            )
         if not re.fullmatch(r"[1-9]\d*", str(own["quorumpi_wait_seconds"])):
             yield "quorumpi_wait_seconds must be a whole number of seconds."
     for key in SHARED:

@@ -1,14 +1,15 @@
 //! A board's configuration: the one TOML file that all three of its daemons read.
 
 mod check;
+mod file;
 mod firmware;
+mod images;
 mod mistake;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    io,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
@@ -18,7 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{pki::Pki, timing::Profile};
 
+pub use file::BoardFile;
 pub use firmware::{BLINKT_PINS, BUTTON, FirmwareConfig, Mode, Wire, kit_line};
+pub use images::{ANY_REGISTRY, Endpoint, ImagesConfig, RegistryConfig};
 
 /// Where the daemons look for their configuration unless told otherwise.
 pub const DEFAULT_PATH: &str = "/etc/quorumpi/board.toml";
@@ -32,10 +35,8 @@ pub const AGENT_PORT: u16 = 10250;
 pub const MAX_MEMBERS: usize = 7;
 /// The prefix length of each node's share of the pod range.
 pub const NODE_PREFIX_LEN: u8 = 24;
-/// The largest configuration file that is read.
-const MAX_FILE_BYTES: usize = 64 * 1024;
 
-/// Everything that a board is told.
+/// What all of a board's daemons are told. A [`BoardFile`] has the rest.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct BoardConfig {
@@ -133,30 +134,7 @@ pub enum Error {
 impl BoardConfig {
     /// Reads and checks a configuration file. A mistake is reported with its line and key.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let path = path.to_owned();
-        let mut bytes = Vec::new();
-        let limit = MAX_FILE_BYTES as u64 + 1;
-        match File::open(&path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
-            Ok(_) => Self::parse(&bytes).map_err(|problem| Error::Invalid { path, problem }),
-            Err(cause) => Err(Error::Read { path, cause }),
-        }
-    }
-
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.len() > MAX_FILE_BYTES {
-            let limit = MAX_FILE_BYTES / 1024;
-            return Err(format!(
-                "it is larger than {limit} KiB; is it the right file?"
-            ));
-        }
-        let text = str::from_utf8(bytes).map_err(|error| {
-            let line = mistake::line_number(bytes, error.valid_up_to());
-            format!("line {line} is not UTF-8 text; save the file as UTF-8")
-        })?;
-        let config: Self =
-            toml::from_str(text).map_err(|error| mistake::explain_refusal(&error, text))?;
-        config.check().map_err(|mistake| mistake.explain(text))?;
-        Ok(config)
+        BoardFile::load(path).map(|file| file.board)
     }
 
     /// Whether this board is one of the control plane's.

@@ -13,7 +13,7 @@ members = [
 "#;
 
 fn parse(text: &str) -> Result<BoardConfig, String> {
-    BoardConfig::parse(text.as_bytes())
+    BoardFile::parse(text.as_bytes()).map(|file| file.board)
 }
 
 /// The sample with a `[firmware]` table, whose first key is on line 12.
@@ -155,7 +155,7 @@ fn only_the_kit_is_assumed_to_have_a_button() {
 #[test]
 fn a_file_that_is_not_short_text_is_refused() {
     let latin1 = [SAMPLE.as_bytes(), b"# caf\xe9\n"].concat();
-    let problem = BoardConfig::parse(&latin1).unwrap_err();
+    let problem = BoardFile::parse(&latin1).unwrap_err();
     assert_eq!(problem, "line 11 is not UTF-8 text; save the file as UTF-8");
     let endless = BoardConfig::load(Path::new("/dev/zero")).unwrap_err();
     let problem = endless.to_string();
@@ -166,7 +166,7 @@ fn a_file_that_is_not_short_text_is_refused() {
 fn no_cut_or_deep_nesting_makes_the_explanation_panic() {
     let text = from_windows(&with_firmware("pins = { leader = “5” } # é"));
     for end in 0..text.len() {
-        if let Err(problem) = BoardConfig::parse(&text.as_bytes()[..end]) {
+        if let Err(problem) = BoardFile::parse(&text.as_bytes()[..end]) {
             assert!(problem.starts_with("line "), "{problem}");
         }
     }
@@ -175,4 +175,66 @@ fn no_cut_or_deep_nesting_makes_the_explanation_panic() {
         assert!(problem.starts_with("line 1, "), "{problem}");
     }
     assert!(parse(&format!("{}a = 1", "a.".repeat(30_000))).is_err());
+}
+
+#[test]
+fn a_registry_is_asked_after_its_mirrors_and_its_own_entry_replaces_the_general_one() {
+    let images = r#"[images.registries]
+"*".mirrors = ["https://all.test/"]
+"all.test" = { ca_file = "/ca.crt" }
+"own.test:5000" = { plain_http = true, mirrors = ["http://near.test:1"] }
+"#;
+    let file = BoardFile::parse(format!("{SAMPLE}{images}").as_bytes()).unwrap();
+    let asked = |registry| {
+        Vec::from_iter(
+            file.images
+                .endpoints(registry)
+                .iter()
+                .map(Endpoint::to_string),
+        )
+    };
+    assert_eq!(
+        asked("a.test"),
+        ["mirror https://all.test", "https://a.test"]
+    );
+    assert_eq!(
+        asked("own.test:5000"),
+        ["mirror http://near.test:1", "http://own.test:5000"]
+    );
+    assert_eq!(asked("localhost:5000")[1], "http://localhost:5000");
+    let mirror = &file.images.endpoints("a.test")[0];
+    assert_eq!(mirror.ca_file, Some("/ca.crt".into()));
+    assert!(!mirror.gets_credentials);
+    let written = toml::to_string(&file).unwrap();
+    assert_eq!(BoardFile::parse(written.as_bytes()), Ok(file));
+}
+
+#[test]
+fn a_mistake_about_images_is_placed() {
+    for (line, key, complaint) in [
+        (
+            "collect_above_percent = 101",
+            "collect_above_percent",
+            "up to 100",
+        ),
+        (
+            "collect_down_to_percent = 85",
+            "collect_down_to_percent",
+            "must be below",
+        ),
+        (
+            "registries.a.mirrors = ['a.test']",
+            "registries.a.mirrors[0]",
+            "http://",
+        ),
+        (
+            "registries.'a/b' = {}",
+            "registries.a/b",
+            "as its images do",
+        ),
+        ("mirror = 1", "mirror", "unknown field"),
+    ] {
+        let text = format!("{SAMPLE}[images]\n{line}\n");
+        assert_refused(&text, 12, &format!("images.{key}"), complaint);
+    }
 }

@@ -15,5 +15,6 @@ quorumpi_address: "{{ ansible_host | default('') }}"
 quorumpi_interface: ""
 quorumpi_leds: gpio
 quorumpi_firmware: {}
+quorumpi_images: {}
 quorumpi_set_clock: true
 quorumpi_journal_on_card: false
