@@ -35,11 +35,18 @@ use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
 use quorumpi_api::{
-    address, cache::Caches, client, clock::Clock, config::BoardConfig, events::Recorder, pki,
+    address,
+    cache::Caches,
+    client,
+    clock::Clock,
+    config::{BoardConfig, BoardFile},
+    events::Recorder,
+    pki,
 };
 use tokio::sync::watch;
 
 pub use failure::Failure;
+pub use image::registry;
 pub use node::{MemoryCgroupOff, check_memory_cgroup};
 pub use programs::{MissingProgram, missing_programs};
 pub use tree::remove_tree;
@@ -81,6 +88,7 @@ struct Agent {
     heartbeat: Heartbeat,
     layout: Layout,
     images: Arc<Images>,
+    sources: image::Sources,
     network: Network,
     runtime: Runtime,
     roster: Roster,
@@ -99,6 +107,15 @@ pub async fn run(
     config: BoardConfig,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), Error> {
+    run_with_file(config.into(), shutdown).await
+}
+
+/// Runs the agent as [`run`] does, with all that its configuration file says.
+pub async fn run_with_file(
+    file: BoardFile,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<(), Error> {
+    let config = file.board;
     let programs = Programs::find().map_err(Error::MissingPrograms)?;
     if !nix::unistd::geteuid().is_root() {
         return Err(Error::NotRoot);
@@ -118,6 +135,7 @@ pub async fn run(
         events: Recorder::new(client.clone(), "kubelet", &config.name, clock.clone()),
         heartbeat: Heartbeat::new(&config, client.clone(), clock.clone()),
         images: Arc::new(images),
+        sources: image::Sources::new(file.images),
         network: Network::default(),
         runtime: Runtime::new(programs, layout.clone())?,
         roster: Roster::default(),

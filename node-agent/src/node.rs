@@ -39,7 +39,7 @@ use crate::{
     network::{self, Routes},
 };
 use board::{Board, Pressure};
-pub use board::{MemoryCgroupOff, check_memory_cgroup, facts};
+pub use board::{MemoryCgroupOff, Space, check_memory_cgroup, disk_bytes, facts};
 
 /// How often free memory, disk and process ids are measured. The kernel announces none of them.
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
@@ -66,6 +66,7 @@ async fn follow_nodes(
     let nodes = Cache::<Node>::start(agent.client.clone(), Scope::default());
     let mut changes = nodes.subscribe();
     nodes.synced().await;
+    let mut images = agent.images.listing();
     let mut complaint = None;
     loop {
         let all = nodes.list();
@@ -90,6 +91,7 @@ async fn follow_nodes(
         complaint = problem;
         tokio::select! {
             _ = changes.changed() => {}
+            _ = images.changed() => {}
             () = sleep(if complaint.is_some() { RETRY } else { MEASURE_EVERY }) => {}
         }
         agent.heartbeat.answered().await;
@@ -114,7 +116,8 @@ async fn sync(agent: &Agent, board: &Board, own: Option<&Node>) -> Result<(), Mi
         .ok();
     let before = node.status.take().unwrap_or_default();
     let conditions = conditions(&network, pressure);
-    let after = status(&before, &agent.config, board, conditions, agent.clock.now());
+    let mut after = status(&before, &agent.config, board, conditions, agent.clock.now());
+    after.images = Some(agent.images.listing().borrow().clone()).filter(|all| !all.is_empty());
     // The card may have been moved to another board, which is then the one to know again.
     let hardware = hardware_address(&agent.config.interface);
     let hardware = hardware.filter(|own| node.annotations().get(HARDWARE_ANNOTATION) != Some(own));

@@ -17,7 +17,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, fs, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, fmt, fs, path::PathBuf, time::Duration};
 
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -305,6 +305,26 @@ impl Runtime {
     fn bundle(&self, id: &ContainerId) -> PathBuf {
         self.layout.pod(&id.pod).bundles().join(&id.name)
     }
+}
+
+/// The ids of the images of all containers that have a bundle, whether or not they still run.
+pub fn images_in_use(layout: &Layout) -> Result<BTreeSet<String>, Failure> {
+    let mut images = BTreeSet::new();
+    for pod in layout.pods_in_memory()? {
+        let bundles = layout.pod(&pod).bundles();
+        for container in names_in(&bundles)? {
+            let path = bundles.join(container).join(PROCESSES_FILE);
+            let action = format!("read {}", path.display());
+            if let Some(saved) = if_present(fs::read(path)).to(&action)? {
+                images.insert(
+                    serde_json::from_slice::<Processes>(&saved)
+                        .to(action)?
+                        .image_id,
+                );
+            }
+        }
+    }
+    Ok(images)
 }
 
 fn open(id: &ContainerId, processes: Processes) -> Result<Container, Failure> {

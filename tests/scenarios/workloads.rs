@@ -147,10 +147,10 @@ fn what_cannot_run_says_why_and_what_to_do() {
         &["unknown field", "spec.replica"],
     );
 
-    lab.kubectl("run unknown --image=nginx");
+    lab.kubectl("run unknown --image=quorumpi/hello:v9");
     lab.until_kubectl_says(
         "describe pod unknown",
-        &["ImagePull", "nginx", "quorumpi/hello"],
+        &["ImagePull", "hello:v9", "quorumpi/hello:v1"],
     );
     let overrides = r#"{"spec":{"nodeSelector":{"disk":"ssd"}}}"#;
     lab.kubectl(&format!(

@@ -12,10 +12,14 @@ use std::{
 use oci_spec::image::{
     Config, Descriptor, ImageConfiguration, ImageManifestBuilder, MediaType, SCHEMA_VERSION,
 };
-use quorumpi_api::node::architecture;
+use quorumpi_api::{
+    image::{DOCKER_HUB, Name},
+    node::architecture,
+    pki::sha256,
+};
 use tar::{Builder, EntryType, Header};
 
-use super::{Images, hex, sha256};
+use super::Images;
 use crate::failure::{Failure, Purpose};
 
 /// The built-in images, for messages.
@@ -71,18 +75,24 @@ pub enum Recipe {
 impl Recipe {
     /// The recipe for an image, however its name is spelt.
     pub fn named(reference: &str) -> Option<Self> {
-        let hosts = ["docker.io/", "index.docker.io/"];
-        let path = hosts
-            .iter()
-            .find_map(|host| reference.strip_prefix(host))
-            .unwrap_or(reference);
-        match path.split_once(':').unwrap_or((path, "latest")) {
-            ("busybox" | "library/busybox", "latest") => Some(Self::Busybox),
+        let name = reference
+            .parse::<Name>()
+            .ok()
+            .filter(|name| name.registry() == DOCKER_HUB)?;
+        match (name.repository(), name.version()) {
+            ("library/busybox", "latest") => Some(Self::Busybox),
             ("quorumpi/hello", "latest" | "v1") => Some(Self::Hello("v1")),
             ("quorumpi/hello", "v2") => Some(Self::Hello("v2")),
             ("quorumpi/hello", "broken") => Some(Self::Hello("broken")),
             _ => None,
         }
+    }
+
+    /// Whether no registry should be asked for a name. A mistyped tag of `hello` is such a name:
+    /// whatever Docker Hub has under it is a stranger's.
+    pub fn claims(name: &Name) -> bool {
+        (name.registry(), name.repository()) == (DOCKER_HUB, "quorumpi/hello")
+            || Self::named(&name.to_string()).is_some()
     }
 
     /// The image's full name.
@@ -99,9 +109,9 @@ impl Recipe {
             .metadata()
             .to(format_args!("read {}", busybox.display()))?;
         let compiled_in = (BASE_FOLDERS, BASE_FILES, HELLO_FILES, self.config());
-        let mut hash = sha256();
-        hash.update(format!("{:?}", (file.len(), file.mtime(), compiled_in)).as_bytes());
-        Ok(hex(hash))
+        Ok(sha256(
+            format!("{:?}", (file.len(), file.mtime(), compiled_in)).as_bytes(),
+        ))
     }
 
     /// Writes the image into the store, and returns its manifest. Nodes that have the same busybox

@@ -165,20 +165,23 @@ fn number_in(path: &str, find: impl Fn(&str) -> Option<&str>) -> Result<u64, Fai
         .to(format_args!("read {path}"))
 }
 
-struct Space {
-    total: u64,
-    free: u64,
+/// The bytes of a file system. Those that are kept for root are neither used nor free.
+pub struct Space {
+    pub total: u64,
+    pub used: u64,
+    pub free: u64,
 }
 
 #[allow(
     clippy::useless_conversion,
     reason = "the counts are narrower on 32-bit boards"
 )]
-fn disk_bytes(path: &Path) -> Result<Space, Failure> {
+pub fn disk_bytes(path: &Path) -> Result<Space, Failure> {
     let disk = statvfs(path).to(format_args!("measure the disk of {}", path.display()))?;
     let block = u64::from(disk.fragment_size());
     Ok(Space {
         total: u64::from(disk.blocks()) * block,
+        used: u64::from(disk.blocks().saturating_sub(disk.blocks_free())) * block,
         free: u64::from(disk.blocks_available()) * block,
     })
 }

@@ -1,8 +1,8 @@
 //! A container's root file system: its image's layers, with a private writable one on top.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs::{self, File, Permissions},
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -12,6 +12,9 @@ use nix::{
 };
 
 use crate::failure::{Failure, Purpose};
+
+/// The most layers that are given by their paths. The kernel reads 4096 bytes of mount options.
+const MAX_NAMED_LAYERS: usize = 8;
 
 /// Stacks `layers`, the base first, at `root`. What the container writes goes under `changes`.
 pub fn mount(
@@ -27,7 +30,16 @@ pub fn mount(
             .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))
             .to(format_args!("create {}", folder.display()))?;
     }
-    let lower: Vec<_> = layers.iter().rev().map(|layer| escape(layer)).collect();
+    let (mut lower, mut opened) = (Vec::new(), Vec::new());
+    for layer in layers.iter().rev() {
+        if lower.len() < MAX_NAMED_LAYERS {
+            lower.push(escape(layer));
+        } else {
+            let folder = File::open(layer).to(format_args!("open {}", layer.display()))?;
+            lower.push(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+            opened.push(folder);
+        }
+    }
     let (lower, upper, work) = (lower.join(":"), escape(&upper), escape(&work));
     // No restart keeps a container's changes, so `volatile` spares the card from syncing them.
     let mut options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile");
