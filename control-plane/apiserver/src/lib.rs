@@ -12,8 +12,8 @@
 //! | encode | `output` |
 //!
 //! The exceptions are `join`, where a board that has only a token gets its certificates;
-//! `operations`, which are on the store itself: members, backups and recovery; and `metrics`, which
-//! come from the agents.
+//! `operations`, which are on the store itself: members, backups and recovery; and `metrics` and imported
+//! `images`, which come from the agents.
 //!
 //! A server keeps no state that matters, so any member can answer any request. A write is
 //! optimistic: read, decide, and ask the store to make the change only if nothing that was read
@@ -30,6 +30,7 @@ mod cluster_view;
 mod discovery;
 mod error;
 mod health;
+mod images;
 mod join;
 mod kinds;
 mod limits;

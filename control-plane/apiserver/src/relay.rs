@@ -60,6 +60,15 @@ pub async fn ask(
     board: SocketAddr,
     path: &str,
 ) -> Result<http::Response<Incoming>, Failure> {
+    send(server, board, Request::get(path).body(Body::empty())?).await
+}
+
+/// Sends any request, and returns as soon as its answer begins.
+pub async fn send(
+    server: &Server,
+    board: SocketAddr,
+    mut request: Request<Body>,
+) -> Result<http::Response<Incoming>, Failure> {
     let stream = timeout(AGENT_CONNECT_TIMEOUT, TcpStream::connect(board)).await;
     let stream = stream.map_err(|_| format!("no answer in {AGENT_CONNECT_TIMEOUT:?}"))??;
     serve::tune(&stream)?;
@@ -75,9 +84,9 @@ pub async fn ask(
                 debug!(%board, %error, "a relayed answer ended early");
             }
         });
-        let request = Request::get(path)
-            .header(HOST, board.to_string())
-            .body(Body::empty())?;
+        request
+            .headers_mut()
+            .insert(HOST, board.to_string().try_into()?);
         Ok(sender.send_request(request).await?)
     };
     let reply = timeout(AGENT_REPLY_TIMEOUT, exchange).await;

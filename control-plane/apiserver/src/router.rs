@@ -6,6 +6,7 @@
 //! | joining | the bearer of a join token | 503 |
 //! | discovery, OpenAPI, the member's view | any authenticated user | answered |
 //! | members, backups | whom RBAC allows | some are answered: see `operations` |
+//! | imported images | whom RBAC allows; agents may read | 503 |
 //! | resources | whom RBAC allows | 503 |
 //!
 //! Discovery goes on without a quorum because kubectl asks for it first, and would otherwise
@@ -29,7 +30,7 @@ use crate::{
     call::Call,
     cluster_view, discovery,
     error::{ApiError, Result},
-    health, join, metrics, operations,
+    health, images, join, metrics, operations,
     output::{self, Response},
     route::{Query, Route, Verb},
     subresources::Subresource,
@@ -81,6 +82,8 @@ async fn dispatch(
     let user = auth::authenticate(&server, peer, &head).await?;
     if let Some(steps) = operations::steps(path) {
         return operations::answer(&server, &user, &steps, &head, body).await;
+    } else if let Some(rest) = images::rest(path) {
+        return images::answer(&server, &user, rest, &head, body).await;
     }
     let Some(route) = Route::parse(&head.method, path, &query)? else {
         return match path {

@@ -70,7 +70,7 @@ pub async fn answer(
 }
 
 /// Without a quorum, rights are as this member last knew them.
-async fn authorize(server: &Server, user: &User, head: &Parts) -> Result<()> {
+pub async fn authorize(server: &Server, user: &User, head: &Parts) -> Result<()> {
     if server.store.check_quorum().is_ok() {
         server.store.read().await?;
     }
