@@ -62,6 +62,8 @@ Examples:
     },
     /// Show why the scheduler chose a pod's node, or found none
     Trace(trace::Args),
+    /// Give every node an image from a file, without a registry
+    Image(crate::image::Args),
     /// List or remove the store's members, or move its leadership
     Member(member::Args),
     /// Save, check, restore and schedule backups
@@ -242,6 +244,9 @@ Example:
     /// The process that holds a running lab, started by `lab up`
     #[command(hide = true)]
     Supervise,
+    /// The mirror through which the boards pull images, started by the supervisor
+    #[command(hide = true)]
+    ImageCache,
     /// A board's first process, started by the supervisor
     #[command(hide = true)]
     Init { board: String },

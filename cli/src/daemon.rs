@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use quorumpi_api::config::{self, BoardConfig};
+use quorumpi_api::config::{self, BoardConfig, BoardFile};
 use tokio::{
     runtime,
     signal::unix::{SignalKind, signal},
@@ -77,8 +77,21 @@ pub type Shutdown = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// Runs a daemon with the configuration that the command line names, until it is told to stop.
 pub fn main<F, E>(
     daemon: Daemon,
-    mut runtime: runtime::Builder,
+    runtime: runtime::Builder,
     run: impl FnOnce(BoardConfig, Shutdown) -> F,
+) -> ExitCode
+where
+    F: Future<Output = Result<(), E>>,
+    E: Display,
+{
+    main_with_file(daemon, runtime, |file, shutdown| run(file.board, shutdown))
+}
+
+/// Runs a daemon as [`main`] does, with all that its configuration file says.
+pub fn main_with_file<F, E>(
+    daemon: Daemon,
+    mut runtime: runtime::Builder,
+    run: impl FnOnce(BoardFile, Shutdown) -> F,
 ) -> ExitCode
 where
     F: Future<Output = Result<(), E>>,
@@ -88,7 +101,7 @@ where
     let args = Args::from_arg_matches(&command.get_matches()).unwrap_or_else(|usage| usage.exit());
     let serve = || {
         start_logging()?;
-        let config = BoardConfig::load(&args.config)?;
+        let config = BoardFile::load(&args.config)?;
         let runtime = runtime.enable_all().build()?;
         let outcome = runtime.block_on(async {
             tokio::select! {

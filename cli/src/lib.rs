@@ -8,6 +8,7 @@ mod client;
 pub mod daemon;
 mod demo;
 mod doctor;
+mod image;
 mod init;
 mod join;
 mod kubeconfig;
@@ -36,6 +37,7 @@ pub fn main() -> ExitCode {
         Command::Lab { folder, command } => lab::run(&folder.resolve()?, command),
         Command::Status { json, cluster } => block_on(status::run(&cluster, json)),
         Command::Trace(args) => block_on(trace::run(args)),
+        Command::Image(args) => block_on(image::run(args)),
         Command::Member(args) => block_on(member::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
         Command::Recover(args) => block_on(recover::run(args)),

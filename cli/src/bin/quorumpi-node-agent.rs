@@ -2,9 +2,9 @@
 
 fn main() -> std::process::ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread();
-    quorumpi::daemon::main(
+    quorumpi::daemon::main_with_file(
         quorumpi::daemon::NODE_AGENT,
         runtime,
-        quorumpi_node_agent::run,
+        quorumpi_node_agent::run_with_file,
     )
 }

@@ -4,7 +4,7 @@
 //! holds a lock on the folder, which the kernel releases however the supervisor ends.
 
 use std::{
-    fmt,
+    env, fmt,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -40,6 +40,8 @@ pub enum Entry {
     Pins,
     /// The supervisor's socket.
     Socket,
+    /// The image cache's socket.
+    CacheSocket,
     /// The supervisor's log.
     Log,
     /// A QEMU lab's machines, image and package.
@@ -50,7 +52,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Boards,
         Self::Pki,
         Self::Kubeconfig,
@@ -59,6 +61,7 @@ impl Entry {
         Self::Cgroups,
         Self::Pins,
         Self::Socket,
+        Self::CacheSocket,
         Self::Log,
         Self::Qemu,
         Self::SshKey,
@@ -76,12 +79,22 @@ impl Entry {
             Self::Cgroups => "cgroups.json",
             Self::Pins => "pins",
             Self::Socket => "control.sock",
+            Self::CacheSocket => "image-cache.sock",
             Self::Log => "supervisor.log",
             Self::Qemu => "qemu",
             Self::SshKey => "ssh-key",
             Self::SshPublicKey => "ssh-key.pub",
         }
     }
+}
+
+/// The folder for what all of a user's labs share.
+pub fn cache_folder() -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.filter(|path| path.is_absolute());
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = cache.context("there is no home folder to keep images in; set XDG_CACHE_HOME")?;
+    Ok(cache.join("quorumpi"))
 }
 
 #[derive(Deserialize, Serialize)]

@@ -15,6 +15,7 @@ mod down;
 mod exec;
 mod folder;
 mod grow;
+mod image_cache;
 mod kubeconfig;
 mod logs;
 mod namespaces;
@@ -86,6 +87,7 @@ pub fn run(folder: &Folder, command: LabCommand) -> Result<ExitCode> {
         LabCommand::Press { board, long } => press::run(folder, &board, long)?,
         LabCommand::Logs { board, follow } => logs::run(folder, &board, follow)?,
         LabCommand::Supervise => supervisor::run(folder)?,
+        LabCommand::ImageCache => block_on(image_cache::run())?,
         LabCommand::Init { board } => board::run(folder, &board)?,
     }
     Ok(ExitCode::SUCCESS)

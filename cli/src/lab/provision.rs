@@ -7,7 +7,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use quorumpi_api::{
-    config::{BoardConfig, FirmwareConfig, Paths},
+    config::{BoardConfig, BoardFile, FirmwareConfig, Paths},
     pki::{CA_FILE, Credential, TOKEN_KEY_FILE},
 };
 use quorumpi_node_agent::remove_tree;
@@ -15,6 +15,7 @@ use quorumpi_node_agent::remove_tree;
 use super::{
     board,
     folder::{Entry, Folder, write_private},
+    image_cache,
     plan::{Board, INTERFACE, Plan, Role, USER_ADDRESS},
     qemu::Machines,
 };
@@ -59,7 +60,9 @@ pub fn provision(folder: &Folder, plan: Plan) -> Result<()> {
             config.firmware = machines.firmware(&board.name);
         }
         let etc = folder.board_config(&board.name);
-        write_private(&etc.join(CONFIG_FILE), &toml::to_string(&config)?)?;
+        let mut file = BoardFile::from(config.clone());
+        file.images = image_cache::board_settings();
+        write_private(&etc.join(CONFIG_FILE), &toml::to_string(&file)?)?;
         fs::create_dir_all(folder.board_disk(&board.name))?;
         if folder.board_token(&board.name).exists() {
             continue;

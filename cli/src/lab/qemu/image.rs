@@ -4,14 +4,14 @@
 //! that, which spares each new card installing it for itself.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 
 use super::cache::{self, Recipe};
-use crate::{allow_missing, daemon};
+use crate::{allow_missing, daemon, lab::folder::cache_folder};
 
 pub const KERNEL: &str = "kernel";
 pub const INITRAMFS: &str = "initramfs";
@@ -64,12 +64,7 @@ pub fn share(files: &[PathBuf], dir: &Path) -> Result<()> {
 
 /// The files in the cache for a lab with `package`, or a blank one. What is missing is built.
 pub async fn cached(package: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = cache.filter(|path| path.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache =
-        cache.context("there is no home folder to keep the image in; set XDG_CACHE_HOME")?;
-    let cache = cache.join("quorumpi");
+    let cache = cache_folder()?;
     let files = async {
         let image = cache::kept_or_built(&cache, &DEBIAN).await;
         let image =

@@ -11,7 +11,7 @@ use super::{BUTTON_SOCKET, Machines, Model, PIN_FILE, Part, image, sha256};
 use crate::lab::{
     folder::{Entry, Folder},
     plan::{Board, INTERFACE, LAN_PREFIX_LEN},
-    provision::CONFIG_FILE,
+    provision::{CA_FILES, CONFIG_FILE},
 };
 
 /// Units that would only slow the boot, or wake an idle guest.
@@ -144,6 +144,13 @@ fn add_product(seed: &mut Archive, folder: &Folder, board: &Board) -> Result<()>
     seed.add("seed/run/lab/kubeconfig", 0o600, &kubeconfig);
     let etc = folder.board_config(&board.name);
     seed.add("seed/board.toml", 0o644, &read(&etc.join(CONFIG_FILE))?);
+    // The agent pulls only if the system trusts some authority, and the image has no ca-certificates.
+    let authority = read(&folder.path(Entry::Pki).join(CA_FILES.0))?;
+    seed.add(
+        "seed/card/etc/ssl/certs/ca-certificates.crt",
+        0o644,
+        &authority,
+    );
     // A lab that is made from a backup has prepared its members' stores.
     let store = folder.board_disk(&board.name).join("store");
     if store.exists() {

@@ -37,6 +37,7 @@ use super::{
     cgroups,
     control::{self, Ports, Reply},
     folder::{Entry, Folder, write_private},
+    image_cache::ImageCache,
     kubeconfig, namespaces,
     plan::{FLOATING_ADDRESS, Plan},
     qemu,
@@ -78,6 +79,7 @@ pub fn run(folder: &Folder) -> Result<()> {
             &kubeconfig::render(folder, server.into())?,
         )?;
     }
+    let cache = ImageCache::start(folder)?;
     namespaces::isolate()?;
     // Pins change twice a second for as long as the lab runs, so they are kept off the disk.
     mount(
@@ -89,7 +91,7 @@ pub fn run(folder: &Folder) -> Result<()> {
     )
     .context("cannot mount a tmpfs for the pin files")?;
 
-    let outcome = block_on(supervise(folder, plan, listeners, &lock));
+    let outcome = block_on(supervise(folder, plan, listeners, &cache, &lock));
     let socket = allow_missing(fs::remove_file(folder.path(Entry::Socket)));
     outcome
         .and(cgroups::remove_all(folder))
@@ -119,11 +121,18 @@ fn close_inherited_files() -> Result<()> {
     Ok(())
 }
 
-async fn supervise(folder: &Folder, plan: Plan, listeners: Listeners, dir: &File) -> Result<()> {
+async fn supervise(
+    folder: &Folder,
+    plan: Plan,
+    listeners: Listeners,
+    cache: &ImageCache,
+    dir: &File,
+) -> Result<()> {
     let terminated = daemon::shutdown_signal()?;
     let lan = Lan::build().await?;
     let ports = listeners.ports()?;
     listeners.forward(&lan)?;
+    cache.offer().await?;
     let routed = if qemu::is_blank(folder)? {
         // Whatever cluster its user installs will not trust the lab's certificates.
         tokio::sync::watch::channel(Default::default()).1
