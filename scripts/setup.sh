@@ -88,6 +88,9 @@ for purpose in "$@"; do
         need busybox-static has_static_busybox
         [ "$purpose" = demo ] || need python3 has python3
         [ "$purpose" = demo ] || need e2fsprogs has mke2fs
+        [ "$purpose" = demo ] || need docker-registry has docker-registry
+        [ "$purpose" = demo ] || need skopeo has skopeo
+        [ "$purpose" = demo ] || need apache2-utils has htpasswd
         if [ "$purpose" = test ] || ! has kubectl; then
             need curl has curl
             need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt

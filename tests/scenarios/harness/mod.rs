@@ -4,6 +4,7 @@ mod boards;
 mod cluster;
 mod guests;
 mod lab;
+pub mod registry;
 
 use std::{
     cell::Cell,
