@@ -1,8 +1,8 @@
 //! Admission: the rules for an object that depend on other objects.
 //!
 //! A kind's own defaults and validation see that object alone. These rules also read the store: a
-//! pod's PriorityClass; its namespace's security level, LimitRanges and ResourceQuotas; the default
-//! classes; and the addresses that other Services have.
+//! pod's PriorityClass and service account; its namespace's security level, LimitRanges and
+//! ResourceQuotas; the default classes; and the addresses that other Services have.
 
 pub mod allocation;
 mod class;
@@ -11,6 +11,7 @@ mod limit_range;
 pub mod pod_security;
 mod priority;
 mod quota;
+pub mod service_account;
 pub mod turn;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -20,12 +21,13 @@ use crate::{
     call::Call,
     error::{ApiError, Result},
     kinds::{
-        INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, VOLUME_CLAIMS, pod,
+        INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, SERVICE_ACCOUNTS,
+        VOLUME_CLAIMS, pod,
     },
     object::{Object, typed},
 };
 
-/// Fills in what a new object gets from its class and its namespace, before its own defaults.
+/// Fills in what a new object gets from its class, account and namespace, before its own defaults.
 pub fn complete(call: &Call, object: Object) -> Result<Object> {
     let resource = call.route.resource;
     if resource.is(&VOLUME_CLAIMS) {
@@ -43,6 +45,10 @@ pub fn complete(call: &Call, object: Object) -> Result<Object> {
         }
         _ => {}
     }
+    let key = SERVICE_ACCOUNTS.key(&call.route.namespace, service_account::name(spec));
+    let account = call.server.store.local().get(&key);
+    let account = account.map(|entry| typed(&entry)).transpose()?;
+    service_account::complete(spec, account.unwrap_or_default())?;
     limit_range::complete(&mut pod, &stored(call, &LIMIT_RANGES)?);
     Object::from_typed(&pod)
 }

@@ -6,6 +6,7 @@
 //!
 //! Left out: only a node certificate can be revoked, through the [`roll`].
 
+mod needs;
 pub mod node;
 pub mod rbac;
 pub mod review;
@@ -158,7 +159,7 @@ fn impersonate(server: &Server, user: User, head: &Parts) -> Result<User> {
 /// Checks, against this member's state, that `user` may take `route`.
 pub fn authorize(server: &Server, user: &User, route: &Route) -> Result<()> {
     roll::check(&server.store.local(), user)?;
-    if node::is_needed_read(&server.store.local(), user, route)? {
+    if needs::allows(&server.store, user, route)? {
         return Ok(());
     }
     let is_namespace = route.resource.is(&crate::kinds::NAMESPACES);

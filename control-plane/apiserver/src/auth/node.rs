@@ -2,53 +2,27 @@
 //!
 //! All agents share one role, and a role cannot say "your own". These checks can, so that one
 //! stolen board does not hand over the cluster: an agent writes its own Node and Lease, reports on
-//! and removes the pods that are bound to it, records Events, and reads the ConfigMaps and Secrets
-//! that those pods use.
+//! and removes the pods that are bound to it, and records Events. What else it may do is in
+//! [`needs`](super::needs).
 
 use quorumpi_api::{
     lease::NODE_NAMESPACE,
     pki::{NODE_USER_PREFIX, NODES_GROUP},
-    references::{self, Holder},
 };
-use quorumpi_store::View;
 
 use super::User;
 use crate::{
     call::Call,
     error::{ApiError, Result},
-    kinds::{CONFIG_MAPS, LEASES, NODES, PODS, SECRETS},
+    kinds::{LEASES, NODES, PODS},
     object::{Object, peek},
     route::Route,
 };
 
 /// The node whose agent `user` is. One in the agents' group under another name has no node.
-fn node_of(user: &User) -> Option<&str> {
+pub fn node_of(user: &User) -> Option<&str> {
     let name = user.name.strip_prefix(NODE_USER_PREFIX).unwrap_or_default();
     user.is_in(NODES_GROUP).then_some(name)
-}
-
-/// Whether this is an agent's read of one ConfigMap or Secret that a pod on its node uses.
-pub fn is_needed_read(state: &View, user: &User, route: &Route) -> Result<bool> {
-    let holders = [
-        (&CONFIG_MAPS, Holder::ConfigMap),
-        (&SECRETS, Holder::Secret),
-    ];
-    let holder = holders
-        .into_iter()
-        .find(|(resource, _)| route.resource.is(resource));
-    let is_one = route.verb.is_read() && !route.namespace.is_empty() && !route.name.is_empty();
-    let (Some(node), Some((_, holder)), true) = (node_of(user), holder, is_one) else {
-        return Ok(false);
-    };
-    for pod in state.list(&PODS.prefix(&route.namespace)).entries {
-        if peek::<String>(&pod.value, "spec.nodeName")?.as_deref() == Some(node)
-            && let Some(spec) = peek(&pod.value, "spec")?
-            && references::of(&spec).contains(&(holder, &route.name))
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// Checks a request for a token that is bound to `pod`, or to none.

@@ -154,14 +154,7 @@ impl Kind for Secret {
 impl Kind for ServiceAccount {
     const COLUMNS: &[Column] = &[Plain("Name"), Plain("Secrets"), Plain("Age")];
 
-    fn validate(&self, _: Option<&Self>, admission: &mut Admission) {
-        if self.image_pull_secrets.is_some() {
-            admission.unheeded("imagePullSecrets");
-        }
-        if self.automount_service_account_token == Some(true) {
-            admission.unheeded("automountServiceAccountToken");
-        }
-    }
+    fn validate(&self, _: Option<&Self>, _: &mut Admission) {}
 
     fn cells(&self, now: Timestamp) -> Vec<String> {
         let secrets = self.secrets.as_ref().map_or(0, Vec::len);

@@ -60,17 +60,21 @@ pub async fn create(call: &Call) -> Result<Response> {
     Err(call.too_contended())
 }
 
+/// Some letters to end a generated name with.
+pub fn random_suffix() -> String {
+    let letter = || char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())]);
+    std::iter::repeat_with(letter).take(SUFFIX_LENGTH).collect()
+}
+
 /// Makes a new object ready for the store.
 pub fn prepare_creation(call: &Call, mut object: Object) -> Result<Object> {
     let resource = call.route.resource;
     let metadata = &mut object.metadata;
     if let (None, Some(stem)) = (&metadata.name, &metadata.generate_name) {
-        let letter = || char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())]);
-        let suffix = std::iter::repeat_with(letter).take(SUFFIX_LENGTH);
         metadata.name = Some(
             stem.chars()
                 .take(63 - SUFFIX_LENGTH)
-                .chain(suffix)
+                .chain(random_suffix().chars())
                 .collect(),
         );
     }

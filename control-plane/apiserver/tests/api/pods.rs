@@ -105,14 +105,14 @@ async fn only_a_pod_that_may_be_running_gets_a_grace_period() {
 async fn an_unsupported_field_is_warned_of_and_a_confining_one_refused() {
     let cluster = Cluster::start().await;
     let mut manifest = pod(None);
-    manifest["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
+    manifest["spec"]["containers"][0]["livenessProbe"] = json!({"grpc": {"port": 80}});
     let reply = cluster
         .admin
         .post(&format!("{PODS}?dryRun=All"), manifest)
         .await;
     let warnings = reply.warnings();
     assert!(
-        warnings.len() == 1 && warnings[0].contains("spec.containers[0].ports[0].hostPort"),
+        warnings.len() == 1 && warnings[0].contains("spec.containers[0].livenessProbe.grpc"),
         "{reply:?}"
     );
     for (field, value) in [
@@ -120,7 +120,7 @@ async fn an_unsupported_field_is_warned_of_and_a_confining_one_refused() {
         ("runtimeClassName", json!("gvisor")),
         (
             "securityContext",
-            json!({"seccompProfile": {"type": "RuntimeDefault"}}),
+            json!({"seccompProfile": {"type": "Localhost", "localhostProfile": "own.json"}}),
         ),
     ] {
         let mut manifest = pod(None);

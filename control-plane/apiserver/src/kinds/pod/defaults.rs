@@ -8,6 +8,8 @@ use k8s_openapi::{
 };
 use quorumpi_api::{quantity::Amount, taint};
 
+use crate::admission::service_account;
+
 /// The taints of a node in trouble, which every pod tolerates for a while.
 const TROUBLE_TAINTS: [&str; 2] = [taint::NOT_READY, taint::UNREACHABLE];
 /// Why a pod that still has `schedulingGates` has no node.
@@ -154,8 +156,18 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
             .priority_class_name
             .take()
             .or(old.priority_class_name.clone());
-        keep_token_volume(spec, old);
-    } else if spec.host_network == Some(true) {
+        service_account::keep(spec, old);
+    }
+    // A pod from a release that did not default these must still accept its own spec.
+    let lacks_host_port = |old: &PodSpec| {
+        let mut ports = old.containers.iter().flat_map(|it| &it.ports).flatten();
+        ports.any(|port| port.host_port.is_none())
+    };
+    if spec.host_network == Some(true)
+        && !old
+            .and_then(|old| old.spec.as_ref())
+            .is_some_and(lacks_host_port)
+    {
         for port in containers(spec)
             .flat_map(|container| &mut container.ports)
             .flatten()
@@ -188,40 +200,6 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
     }
     let before = old.and_then(|old| old.status.as_ref()?.qos_class.clone());
     status.qos_class = before.or_else(|| Some(quality_of_service(spec).into()));
-}
-
-fn keep_token_volume(spec: &mut PodSpec, old: &PodSpec) {
-    let mut before = old.volumes.iter().flatten();
-    let lacks = |token: &&Volume| {
-        spec.volumes
-            .iter()
-            .flatten()
-            .all(|own| own.name != token.name)
-    };
-    let Some(token) = before
-        .find(|volume| volume.name.starts_with("kube-api-access-"))
-        .filter(lacks)
-    else {
-        return;
-    };
-    spec.volumes.get_or_insert_default().push(token.clone());
-    let before = old
-        .containers
-        .iter()
-        .chain(old.init_containers.iter().flatten());
-    for (container, old) in containers(spec).zip(before) {
-        for mount in old
-            .volume_mounts
-            .iter()
-            .flatten()
-            .filter(|mount| mount.name == token.name)
-        {
-            container
-                .volume_mounts
-                .get_or_insert_default()
-                .push(mount.clone());
-        }
-    }
 }
 
 fn tolerate_trouble(spec: &mut PodSpec, time: Duration) {

@@ -3,8 +3,6 @@
 //! A pod's spec is all but frozen once it is created: a workload changes by replacing its pods.
 //! Templates share this module's defaults and checks, so a mistake is reported when a Deployment
 //! is applied, and not later when its pods fail to appear.
-//!
-//! Left out: upstream mounts the token of the pod's service account.
 
 pub mod defaults;
 mod row;
