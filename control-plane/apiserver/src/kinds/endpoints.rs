@@ -30,6 +30,7 @@ pub fn check_port(
     protocol: Option<&str>,
     problems: &mut Problems,
 ) {
+    let name = name.filter(|name| !name.is_empty());
     problems.name(format!("{path}.name"), name, NameRule::Label);
     problems.between(format!("{path}.port"), number, 1, 65535);
     let protocols = &["SCTP", "TCP", "UDP"];
@@ -136,6 +137,8 @@ impl Kind for EndpointSlice {
 
     fn complete(&mut self, _: Option<&Self>, _: &Admission) {
         for port in self.ports.iter_mut().flatten() {
+            // `kubectl describe` crashes on a port that lacks even an empty name.
+            port.name.get_or_insert_default();
             port.protocol.get_or_insert_with(|| "TCP".into());
         }
     }
@@ -185,7 +188,7 @@ impl Kind for EndpointSlice {
     fn cells(&self, now: Timestamp) -> Vec<String> {
         let ports = self.ports.iter().flatten().map(|port| {
             let number = port.port.map(|number| number.to_string());
-            number.or(port.name.clone()).unwrap_or("*".into())
+            number.unwrap_or("*".into())
         });
         let addresses = self.endpoints.iter().flat_map(|it| it.addresses.clone());
         vec![

@@ -171,6 +171,9 @@ async fn mistakes_in_services_and_their_lists_are_refused_by_name() {
     );
     let slice = json!({"metadata": {"name": "db"}, "addressType": "IPv4", "endpoints": [{"addresses": ["fd00::1"]}]});
     (admin.post(SLICES, slice).await).refused(422, "must be an IPv4 address");
+    let slice = json!({"metadata": {"name": "db"}, "addressType": "IPv4", "ports": [{"port": 5}]});
+    let stored = admin.post(SLICES, slice).await.ok()["ports"][0].take();
+    assert_eq!(stored, json!({"name": "", "port": 5, "protocol": "TCP"}));
 }
 
 #[tokio::test]

@@ -128,7 +128,7 @@ pub(super) fn keep(
 
 fn slice(metadata: ObjectMeta, ports: &[Port], backends: &[Backend]) -> EndpointSlice {
     let port = |port: Port| EndpointPort {
-        name: port.name,
+        name: Some(port.name.unwrap_or_default()),
         port: Some(port.number),
         protocol: port.protocol,
         app_protocol: port.app_protocol,
