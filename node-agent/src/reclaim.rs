@@ -6,13 +6,14 @@
 //! A folder is removed only on its volume's word, never because no volume names it: a restored
 //! backup forgets volumes whose data somebody may still want.
 
-use std::{convert::Infallible, path::Path, time::Duration};
+use std::{convert::Infallible, mem, path::Path, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Preconditions},
 };
+use parking_lot::Mutex;
 use quorumpi_api::{
     events::Note,
     references::is_spent,
@@ -34,9 +35,18 @@ pub async fn run(agent: &Agent) -> Infallible {
     agent.heartbeat.answered().await;
     let volumes = agent.caches.of::<PersistentVolume>();
     let mut changes = volumes.subscribe();
+    // One that was deleted before its claim goes a moment after it is released.
+    let departed = Arc::new(Mutex::new(Vec::new()));
+    let record = departed.clone();
+    let _observer = volumes.observe(move |before, after| {
+        let gone = before.filter(|volume| after.is_none() && is_spent(volume));
+        record.lock().extend(gone.cloned().map(Arc::new));
+    });
     loop {
+        let mut all = volumes.list();
+        all.extend(mem::take(&mut *departed.lock()));
         let mut has_failed = false;
-        for volume in volumes.list() {
+        for volume in all {
             let is_own = volume.labels().get(NODE_LABEL) == Some(&agent.config.name);
             if is_own
                 && is_spent(&volume)
