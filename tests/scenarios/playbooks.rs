@@ -43,8 +43,9 @@ fn playbooks_save_restore_remove_and_recover() {
     let file = lab.path("cluster.backup");
     let with_file = format!("-e file={}", file.display());
     let said = must_play(&format!("backup.yml {with_file} -v"));
+    // Four of them hold the CA, one in each namespace.
     assert!(
-        said.contains("1 configmaps") && !said.contains("UVBJQkFDS"),
+        said.contains("5 configmaps") && !said.contains("UVBJQkFDS"),
         "{said}"
     );
     assert_eq!(

@@ -65,9 +65,11 @@ fn first_use_and_deletion(lab: &Lab) {
     assert_mentions(&lab.kubectl("get pvc notes"), &["Terminating"]);
     let note = format!("cat {FOLDER}/{volume}/note");
     assert_eq!(lab.shell(&node, &note).unwrap(), "kept\n");
+    lab.kubectl(&format!("delete pv {volume} --wait=false"));
     lab.kubectl("delete pod reader");
     until_gone(lab, &format!("pv {volume}"));
-    assert_eq!(lab.shell(&node, &format!("ls {FOLDER}")).unwrap(), "");
+    let folders = || lab.shell(&node, &format!("ls {FOLDER}")).unwrap();
+    until("the folder to go", folders, String::is_empty);
 }
 
 /// A class that retains: the data waits, and a new claim can be given it.
@@ -119,7 +121,14 @@ fn power_pull(lab: &Lab) {
         "annotate pvc scratch volume.kubernetes.io/selected-node={node}"
     ));
     lab.until_kubectl_says("get pvc scratch", &["Bound"]);
-    let scratch = format!("pv {}", field(lab, "pvc scratch", ".spec.volumeName"));
+    let scratch = field(lab, "pvc scratch", ".spec.volumeName");
+    add_pod(
+        lab,
+        "scribbler",
+        "scratch",
+        "touch /data/mess && echo written",
+    );
+    lab.until_kubectl_says("logs scribbler", &["written"]);
     lab.must(&format!("unplug {node} power"));
     lab.until_kubectl_says(&format!("get node {node}"), &["NotReady"]);
     let taint = format!("taint node {node} node.kubernetes.io/out-of-service");
@@ -130,12 +139,14 @@ fn power_pull(lab: &Lab) {
         &["Pending", "FailedScheduling", &why],
     );
     lab.kubectl("delete pvc scratch");
-    lab.until_kubectl_says(&format!("get {scratch}"), &["Released"]);
+    lab.until_kubectl_says(&format!("get pv {scratch}"), &["Released"]);
 
     lab.must(&format!("plug {node} power"));
     lab.kubectl(&format!("{taint}-"));
     lab.until_kubectl_says("logs diary-1", &["3\tdiary-1 was here"]);
-    until_gone(lab, &scratch);
+    until_gone(lab, &format!("pv {scratch}"));
+    let folders = lab.shell(&node, &format!("ls {FOLDER}")).unwrap();
+    assert!(!folders.contains(&scratch), "{folders}");
 
     let policy =
         r#"{"spec":{"replicas":1,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Delete"}}}"#;
@@ -152,6 +163,10 @@ fn namespace_deletion(lab: &Lab) {
     lab.kubectl("-n class create service nodeport diary --tcp=80:8080 --node-port=30080");
     lab.kubectl("-n class create ingress diary --rule=diary.test/*=diary:80");
     lab.until_kubectl_says("-n class get endpoints diary", &[":8080,"]);
+    lab.kubectl("-n class expose pod diary-0 --port=80");
+    lab.until_kubectl_says("-n class describe service diary-0", &["10.244."]);
+    lab.until_kubectl_says("-n class describe ingress", &["diary:80 (10.244."]);
+    lab.kubectl("-n class describe endpoints,endpointslices,pvc,sc,ingressclass,statefulset");
     lab.kubectl("delete namespace class");
     let claims = || field(lab, "pv", ".items[*].spec.claimRef.namespace");
     until("its volumes to go", claims, |left| left == "default");
