@@ -11,6 +11,7 @@ pub mod cache;
 pub mod client;
 pub mod clock;
 pub mod config;
+pub mod connection;
 pub mod cron;
 pub mod delivery;
 pub mod events;

@@ -22,6 +22,7 @@ pub fn run(board: &BoardArg) -> Result<ExitCode> {
         ("runc, conmon and a static busybox", container_programs()),
         ("the memory cgroup", memory_cgroup()),
     ];
+    let shortfall = lab::cgroup_shortfall().filter(|_| !board.is_present());
     if board.is_present() {
         checks.extend(board_checks(board));
     } else {
@@ -39,6 +40,9 @@ pub fn run(board: &BoardArg) -> Result<ExitCode> {
                 Style::Red.paint("missing")
             ))?,
         }
+    }
+    if let Some(shortfall) = shortfall {
+        say(format!("{}     {shortfall}", Style::Yellow.paint("note")))?;
     }
     let path = env::var_os("PATH").unwrap_or_default();
     if env::split_paths(&path).any(|folder| folder.join("kubectl").is_file()) {

@@ -75,7 +75,7 @@ fn find(
     let Some((uid, _)) = namesakes.max_by_key(|(_, pod)| pod.since) else {
         return Err((
             StatusCode::NOT_FOUND,
-            format!("pod {pod:?} is not on this node"),
+            format!("container {name:?} in pod {pod:?} is not available"),
         ));
     };
     let Some(status) = statuses(pods, uid).find(|status| status.name == name) else {
@@ -107,7 +107,11 @@ fn find(
             waiting: Some(waiting),
             ..
         }) => {
-            let reason = waiting.reason.as_deref().unwrap_or_default();
+            let reason = match waiting.reason.as_deref().unwrap_or_default() {
+                "ErrImagePull" => "image can't be pulled",
+                "ImagePullBackOff" => "trying and failing to pull image",
+                reason => reason,
+            };
             format!("{container} is waiting to start: {reason}")
         }
         _ => format!("{container} is terminated"),

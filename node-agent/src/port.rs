@@ -1,9 +1,7 @@
-//! The agent's port, on which the API servers fetch logs and readings.
+//! The agent's port, on which the API servers fetch logs and readings, and open sessions.
 //!
 //! It speaks mutual TLS, and answers only a control-plane member's certificate: the API server has
 //! checked the user's rights, and nobody may go around it.
-//!
-//! Left out: `exec`, `attach` and `port-forward`.
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
@@ -16,6 +14,7 @@ use hyper_util::{
 use nix::sys::socket::{setsockopt, sockopt};
 use quorumpi_api::{
     config::AGENT_PORT,
+    connection::Connection,
     pki::{self, ClientCertificate, Credential},
     usage::AGENT_PATH,
 };
@@ -26,14 +25,16 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Agent, Error, failure::Purpose, logs, usage};
+use crate::{Agent, Error, failure::Purpose, logs, streams, usage};
 
-/// How many connections are served at once. Further ones wait.
+/// How many connections are served at once, apart from sessions. Further ones wait.
 const MAX_CONNECTIONS: usize = 64;
 /// How long a client has for the TLS handshake.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a connection may be quiet before the kernel checks that its other end has power.
 const KEEPALIVE_SECONDS: u32 = 10;
+/// How long the other end may leave data or probes unacknowledged before it is dropped.
+const DEAD_PEER_TIMEOUT: Duration = Duration::from_secs(20);
 /// The pause after the listener fails, as it does when descriptors run out.
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
@@ -52,6 +53,7 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
             "/containerLogs/{namespace}/{pod}/{container}",
             get(logs::container_logs),
         )
+        .merge(streams::routes())
         .route(AGENT_PATH, get(usage::report))
         .merge(crate::image::routes())
         .with_state(agent.clone());
@@ -79,6 +81,7 @@ async fn talk(stream: TcpStream, tls: TlsAcceptor, mut routes: Router) -> io::Re
     setsockopt(&stream, sockopt::KeepAlive, &true)?;
     setsockopt(&stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;
     setsockopt(&stream, sockopt::TcpKeepInterval, &KEEPALIVE_SECONDS)?;
+    let stream = Connection::new(stream, DEAD_PEER_TIMEOUT)?;
     let stream = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await??;
     let certificate = stream
         .get_ref()
@@ -86,12 +89,13 @@ async fn talk(stream: TcpStream, tls: TlsAcceptor, mut routes: Router) -> io::Re
         .peer_certificates()
         .and_then(|chain| chain.first());
     if !certificate.is_some_and(pki::is_member_certificate) {
-        let why = "an agent answers only the API servers; use `kubectl logs` or `kubectl top`";
+        let why = "an agent answers only the API servers; use kubectl";
         routes = Router::new().fallback((StatusCode::FORBIDDEN, why));
     }
     hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+        .with_upgrades()
         .await
         .map_err(io::Error::other)
 }

@@ -5,9 +5,11 @@
 //! its output to the log, and leaves its exit code in a file. Neither is the agent's child, so a
 //! container does not notice when the agent dies, and the next agent finds it from the bundle.
 //!
-//! Left out: seccomp, terminals and standard input.
+//! conmon also holds the container's input, or its terminal, and offers them as a [`Console`].
 
 mod calls;
+mod command;
+mod console;
 mod counters;
 mod host;
 mod limits;
@@ -29,6 +31,7 @@ use crate::{
     layout::{self, Layout, names_in, write_atomically},
     programs::Programs,
 };
+pub use console::{Console, Outlet, Size};
 pub use counters::Counters;
 pub use host::Host;
 pub use limits::Limits;
@@ -175,6 +178,9 @@ impl Runtime {
         if processes.attempt != id.attempt {
             return Ok(None);
         }
+        if let Err(failure) = self.end_stray_commands(id).await {
+            tracing::warn!("{failure}");
+        }
         // A created container waits on this pipe, which `runc start` removes.
         if self
             .layout
@@ -239,10 +245,11 @@ impl Runtime {
     async fn create_and_start(
         &self,
         id: &ContainerId,
-        launch: Launch,
+        mut launch: Launch,
         image: Image,
     ) -> Result<Container, Failure> {
         let (bundle, files) = (self.bundle(id), self.layout.pod(&id.pod));
+        let console = console::prepare(&mut launch);
         let spec = spec::build(id, launch, &files, &self.host)?;
         let spec = serde_json::to_vec(&spec).to("encode the container's configuration")?;
         layout::remove(&bundle)?;
@@ -268,7 +275,7 @@ impl Runtime {
         })
         .await?;
 
-        self.create(id).await?;
+        self.create(id, &console).await?;
         let processes = Processes {
             attempt: id.attempt,
             image: image.name,

@@ -7,7 +7,11 @@ use std::{
     ptr,
 };
 
-use nix::{errno::Errno, libc, sys::signal::Signal};
+use nix::{
+    errno::Errno,
+    libc,
+    sys::signal::{SigSet, Signal},
+};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     process::Command,
@@ -38,6 +42,34 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> Result<(), Errno> {
     // SAFETY: the only pointer is null, which asks for the information that `kill` would send.
     let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, signal, info, 0) };
     Errno::result(sent).map(drop)
+}
+
+/// Lets the program that `command` starts begin with no signal ignored or blocked. Both are
+/// inherited, so a lab under `nohup` would otherwise have containers that are deaf to SIGHUP.
+pub fn reset_signals(command: &mut Command) {
+    const LAST_SIGNAL: i32 = 64;
+    const MASK_BYTES: usize = 8;
+    let reset = || {
+        // The kernel's `struct sigaction`. All zeros is the default action on every architecture.
+        let (default, old) = ([0_u64; 4], ptr::null_mut::<u64>());
+        for signal in (1..=LAST_SIGNAL).filter(|it| ![libc::SIGKILL, libc::SIGSTOP].contains(it)) {
+            // The C library's wrapper refuses the two signals that its own `posix_spawn` ignores.
+            // SAFETY: the kernel reads no more than `default` holds, and writes nothing.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_rt_sigaction,
+                    signal,
+                    default.as_ptr(),
+                    old,
+                    MASK_BYTES,
+                )
+            };
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: between fork and exec the closure makes only system calls, and it neither allocates
+    // nor locks.
+    unsafe { command.pre_exec(reset) };
 }
 
 /// Hands a descriptor to the program that `command` starts, and to no other. Returns its number.

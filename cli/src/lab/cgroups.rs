@@ -5,7 +5,9 @@
 //! limits. On v2 it goes at the top, because a cgroup that holds processes cannot pass controllers
 //! on. For the same reason a board's daemons sit in a leaf there.
 //!
-//! Left out: cgroups for a lab that runs without root.
+//! Without root, it goes under a cgroup that is the user's by [`delegation`], or there is none.
+
+mod delegation;
 
 use std::{
     fs, io,
@@ -45,6 +47,11 @@ impl Hierarchy {
     pub fn is_v2(&self) -> bool {
         self.controllers.is_empty()
     }
+
+    /// Whether the process in question is in one of a lab's cgroups.
+    pub fn is_in_a_lab(&self) -> bool {
+        self.cgroup.to_string_lossy().contains(PREFIX)
+    }
 }
 
 /// The hierarchies that this process can see, each with the cgroup of `process`, a pid or `self`.
@@ -80,19 +87,35 @@ fn parse(mountinfo: &str, cgroups: &str) -> Vec<Hierarchy> {
     cgroups.lines().filter_map(find).collect()
 }
 
-/// A lab's cgroup in each hierarchy. Without root there are none.
+/// A lab's cgroup in each hierarchy. An ordinary user's may have none.
 #[derive(Debug, Default)]
 pub struct LabCgroups(Vec<PathBuf>);
 
 impl LabCgroups {
     /// Makes them, after noting in the folder where they will be.
     pub fn create(folder: &Folder) -> Result<Self> {
-        if !namespaces::is_real_root() {
-            return Ok(Self::default());
-        }
+        let is_root = namespaces::is_real_root();
+        let hierarchies = match delegation::delegated() {
+            _ if is_root => hierarchies("self")?,
+            Ok(delegated) => {
+                delegated.iter().try_for_each(delegation::vacate)?;
+                delegated
+            }
+            Err(reason) => {
+                tracing::info!("the lab has no cgroups: {reason:#}");
+                return Ok(Self::default());
+            }
+        };
         let name = format!("{PREFIX}{}{}", std::process::id(), suffix(folder)?);
-        let place = |h: &Hierarchy| if h.is_v2() { &h.mount_point } else { &h.cgroup }.join(&name);
-        let cgroups: Vec<_> = hierarchies("self")?.iter().map(place).collect();
+        let place = |h: &Hierarchy| {
+            if h.is_v2() && is_root {
+                &h.mount_point
+            } else {
+                &h.cgroup
+            }
+            .join(&name)
+        };
+        let cgroups: Vec<_> = hierarchies.iter().map(place).collect();
         write_private(
             &folder.path(Entry::Cgroups),
             &serde_json::to_string(&cgroups)?,
@@ -130,6 +153,13 @@ impl LabCgroups {
     pub fn remove(self) -> Result<()> {
         self.0.iter().try_for_each(|lab| remove(lab))
     }
+}
+
+/// Why a lab that this process started would have no cgroups, and what to do about it.
+pub fn shortfall() -> Option<String> {
+    let reason = delegation::delegated().err();
+    let reason = reason.filter(|_| !namespaces::is_real_root())?;
+    Some(format!("{reason:#}, so {}", delegation::ADVICE))
 }
 
 /// How the names of a lab's cgroups end. A copy of its folder has another inode.
@@ -176,7 +206,7 @@ pub fn step_into_leaf(root: &Path) -> Result<()> {
 pub fn join_board(init: u32) -> Result<()> {
     hierarchies(&init.to_string())?
         .iter()
-        .filter(|h| namespaces::is_real_root() && h.cgroup.to_string_lossy().contains(PREFIX))
+        .filter(|h| namespaces::is_real_root() && h.is_in_a_lab())
         .try_for_each(|h| enter(&h.cgroup, std::process::id()))
 }
 

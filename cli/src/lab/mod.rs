@@ -34,6 +34,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
+pub use cgroups::shortfall as cgroup_shortfall;
 pub use control::Cord;
 pub use down::stop;
 pub use exec::command as exec_command;

@@ -40,6 +40,10 @@ pub async fn run(folder: &Folder, args: &UpArgs) -> Result<()> {
     let began = Instant::now();
     start(folder, args).await?;
     say(LabStatus::read(folder)?.picture())?;
+    let has_limits = folder.path(Entry::Cgroups).exists() || qemu::Machines::of(folder)?.is_some();
+    if let Some(shortfall) = cgroups::shortfall().filter(|_| !has_limits) {
+        say(format!("\nNote: {shortfall}."))?;
+    }
     let usage = if qemu::is_blank(folder)? {
         let key = shell_word(folder.path(Entry::SshKey).display());
         let cp1 = folder.plan()?.board("cp1")?.address;

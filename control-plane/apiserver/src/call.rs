@@ -25,6 +25,7 @@ use crate::{
     patch::PatchType,
     route::{Query, Route, Verb},
     schema::{Message, conform::conform, protobuf},
+    tunnel::Upgrade,
 };
 
 /// A request that has been let in.
@@ -38,6 +39,7 @@ pub struct Call {
     /// Whether to do everything but store the result.
     pub dry_run: bool,
     pub body: Bytes,
+    pub upgrade: Option<Upgrade>,
     media_type: String,
     fence: Option<Fence>,
     warnings: Mutex<Vec<String>>,
@@ -67,6 +69,7 @@ impl Call {
             Some(text) => Some(lossy(text).parse().map_err(ApiError::bad_request)?),
             None => head.extensions.remove::<Fence>(),
         };
+        let upgrade = Upgrade::take(&mut head);
         let header = |name| head.headers.get(name).map(lossy).unwrap_or_default();
         let content_type = header(header::CONTENT_TYPE);
         let media_type = content_type.split(';').next().unwrap_or_default();
@@ -85,6 +88,7 @@ impl Call {
             route,
             query,
             fence,
+            upgrade,
         })
     }
 

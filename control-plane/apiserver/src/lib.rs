@@ -47,6 +47,7 @@ mod serve;
 mod settings;
 mod store_alerts;
 mod subresources;
+mod tunnel;
 mod validation;
 mod verbs;
 
@@ -94,6 +95,8 @@ struct Server {
     shelf: parking_lot::Mutex<operations::schedule::Shelf>,
     turn: admission::turn::Turn,
     placements: Journal,
+    /// One permit for each session that may yet be opened.
+    tunnels: Arc<tokio::sync::Semaphore>,
 }
 
 impl ApiServer {
@@ -130,6 +133,7 @@ impl ApiServer {
             shelf: Default::default(),
             turn: Default::default(),
             placements: Default::default(),
+            tunnels: Arc::new(tokio::sync::Semaphore::new(limits::MAX_TUNNELS)),
         })))
     }
 

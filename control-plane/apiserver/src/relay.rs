@@ -1,13 +1,16 @@
-//! Asks another board for what only it knows: an agent for logs and readings, or a member for its
-//! scheduler's reasons.
+//! Asks another board for what only it knows: an agent for logs, readings and sessions, or a member
+//! for its scheduler's reasons.
 //!
 //! The connection is mutual TLS, and the other end's certificate must name the address that was
 //! called. So a node cannot point the API server at anything outside the cluster.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    fmt::Display,
+    net::{IpAddr, SocketAddr},
+};
 
 use axum::body::{Body, to_bytes};
-use http::{Request, header::HOST};
+use http::{HeaderMap, Request, StatusCode, header::HOST};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -26,6 +29,9 @@ use crate::{
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// The most of an agent's refusal that is read.
+const MAX_REFUSAL_BYTES: usize = 4096;
+
 /// Gets one JSON document.
 pub async fn read<T: DeserializeOwned>(
     server: &Server,
@@ -33,7 +39,7 @@ pub async fn read<T: DeserializeOwned>(
     path: &str,
 ) -> Result<T, Failure> {
     let exchange = async {
-        let reply = ask(server, board, path).await?;
+        let reply = ask(server, board, path, HeaderMap::new()).await?;
         if !reply.status().is_success() {
             return Err(format!("it answered {}", reply.status()).into());
         }
@@ -54,13 +60,53 @@ pub fn agent_address(server: &Server, name: &str) -> Result<SocketAddr> {
     }
 }
 
+/// Sends a GET to a node's agent, which must answer with the `wanted` code. A failure is worded for
+/// the user, with a `purpose` such as "get logs from".
+pub async fn ask_agent(
+    server: &Server,
+    node: &str,
+    purpose: &str,
+    path: &str,
+    headers: HeaderMap,
+    wanted: StatusCode,
+) -> Result<http::Response<Incoming>> {
+    let agent = agent_address(server, node)?;
+    let unreachable = |why: &dyn Display| {
+        ApiError::unavailable(format!(
+            "cannot {purpose} node {node} at {agent}: {why}; check that the board has power and a cable"
+        ))
+    };
+    let reply = ask(server, agent, path, headers).await;
+    let reply = reply.map_err(|error| unreachable(&error))?;
+    let code = reply.status();
+    if code == wanted {
+        return Ok(reply);
+    }
+    let body = Body::new(reply.into_body());
+    let text = timeout(AGENT_REPLY_TIMEOUT, to_bytes(body, MAX_REFUSAL_BYTES)).await;
+    let text = text
+        .map_err(|error| unreachable(&error))?
+        .map_err(|error| unreachable(&error))?;
+    let text = String::from_utf8_lossy(&text);
+    Err(match (code, text.trim()) {
+        (StatusCode::NOT_FOUND, "") => ApiError::unavailable(format!(
+            "cannot {purpose} node {node}: its agent is of an earlier release; upgrade it"
+        )),
+        (StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND, text) => ApiError::bad_request(text),
+        (_, text) => ApiError::unavailable(format!("node {node} answered {code}: {text}")),
+    })
+}
+
 /// Sends a GET, and returns as soon as its answer begins.
-pub async fn ask(
+async fn ask(
     server: &Server,
     board: SocketAddr,
     path: &str,
+    headers: HeaderMap,
 ) -> Result<http::Response<Incoming>, Failure> {
-    send(server, board, Request::get(path).body(Body::empty())?).await
+    let mut request = Request::get(path).body(Body::empty())?;
+    *request.headers_mut() = headers;
+    send(server, board, request).await
 }
 
 /// Sends any request, and returns as soon as its answer begins.
@@ -71,16 +117,16 @@ pub async fn send(
 ) -> Result<http::Response<Incoming>, Failure> {
     let stream = timeout(AGENT_CONNECT_TIMEOUT, TcpStream::connect(board)).await;
     let stream = stream.map_err(|_| format!("no answer in {AGENT_CONNECT_TIMEOUT:?}"))??;
-    serve::tune(&stream)?;
+    let stream = serve::tune(stream)?;
     let exchange = async {
         let stream = server
             .agent_connector
             .connect(ServerName::from(board.ip()), stream)
             .await?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        // The task ends when the reply's body is finished or dropped.
+        // The task ends when the reply's body is finished or dropped, or the connection is upgraded.
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
+            if let Err(error) = connection.with_upgrades().await {
                 debug!(%board, %error, "a relayed answer ended early");
             }
         });

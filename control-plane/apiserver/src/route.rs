@@ -5,7 +5,7 @@
 //! /apis/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME[/SUBRESOURCE]]   the others
 //! ```
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr};
 
 use http::Method;
 use percent_encoding::percent_decode_str;
@@ -65,21 +65,22 @@ impl Verb {
 
 /// A URL's query parameters. An empty one counts as absent.
 #[derive(Debug, Default)]
-pub struct Query(BTreeMap<String, String>);
+pub struct Query(Vec<(String, String)>);
 
 impl Query {
     pub fn new(text: Option<&str>) -> Self {
         let pairs = form_urlencoded::parse(text.unwrap_or_default().as_bytes());
-        Self(
-            pairs
-                .into_owned()
-                .filter(|pair| !pair.1.is_empty())
-                .collect(),
-        )
+        Self(pairs.into_owned().collect())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.all(name).filter(|value| !value.is_empty()).last()
+    }
+
+    /// Every value of a parameter that may be repeated, empty ones too.
+    pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        let named = self.0.iter().filter(move |(own, _)| own == name);
+        named.map(|(_, value)| value.as_str())
     }
 
     /// As upstream has it, anything but `0` and `false` is true.
@@ -137,6 +138,8 @@ impl Route {
             _ => return Err(ApiError::no_route()),
         };
         let verb = verb(method, name, query).ok_or_else(ApiError::wrong_method)?;
+        let opens_session = verb == Verb::Get && subresource.is_some_and(Subresource::is_session);
+        let verb = if opens_session { Verb::Create } else { verb };
         let allowed = match subresource {
             Some(subresource) => subresource.verbs().contains(&verb),
             None => resource.verbs().contains(&verb) && (verb != Verb::Create || name.is_empty()),
@@ -229,6 +232,10 @@ mod tests {
                 "deletecollection /apps/deployments/a/",
             ),
             ("GET /api/v1/nodes/a%3Ab", "get /core/nodes/a:b"),
+            (
+                "GET /api/v1/namespaces/a/pods/b/exec",
+                "create /core/pods/a/b",
+            ),
             ("GET /api/v1/pods/b", "NotFound"),
             ("DELETE /api/v1/pods", "NotFound"),
             ("GET /api/v1/namespaces/a/nodes", "NotFound"),

@@ -18,6 +18,7 @@ use std::{
 use axum::body::Body;
 use hyper::{Request, body::Incoming, server::conn, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use quorumpi_api::connection::Connection;
 use quorumpi_store::Error as StoreError;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -61,19 +62,19 @@ pub async fn accept_all(server: Arc<Server>, listener: TcpListener) {
 }
 
 /// Makes a socket send small writes at once, and notice when the other end has vanished.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(stream);
+pub fn tune(stream: TcpStream) -> io::Result<Connection> {
+    let socket = SockRef::from(&stream);
     let probes = TcpKeepalive::new().with_time(KEEPALIVE_INTERVAL);
     socket.set_tcp_keepalive(&probes.with_interval(KEEPALIVE_INTERVAL))?;
-    socket.set_tcp_user_timeout(Some(DEAD_PEER_TIMEOUT))?;
-    stream.set_nodelay(true)
+    stream.set_nodelay(true)?;
+    Connection::new(stream, DEAD_PEER_TIMEOUT)
 }
 
 async fn converse(
     server: Arc<Server>,
     stream: TcpStream,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
-    tune(&stream)?;
+    let stream = tune(stream)?;
     let stream = timeout(HANDSHAKE_TIMEOUT, server.acceptor.accept(stream)).await??;
     let session = stream.get_ref().1;
     let certificate = session.peer_certificates().and_then(<[_]>::first);
@@ -101,7 +102,8 @@ async fn converse(
             .timer(TokioTimer::new())
             .header_read_timeout(READ_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
-            .serve_connection(TokioIo::new(stream), service);
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
         drive(connection, &is_useless, |it| it.graceful_shutdown()).await?;
     }
     Ok(())

@@ -5,7 +5,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use quorumpi_api::{config::API_PORT, task::Task};
+use quorumpi_api::{config::API_PORT, connection::Connection, task::Task};
 use quorumpi_store::{MemberStatus, Status, Store};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -85,11 +85,11 @@ fn ready_servers(status: &Status, turn: usize) -> Vec<SocketAddr> {
     servers
 }
 
-async fn relay(mut client: TcpStream, servers: Vec<SocketAddr>) -> io::Result<()> {
-    tune(&client, CLIENT_PATIENCE)?;
+async fn relay(client: TcpStream, servers: Vec<SocketAddr>) -> io::Result<()> {
+    let mut client = tune(client, CLIENT_PATIENCE)?;
     for address in servers {
-        if let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
-            tune(&server, BOARD_PATIENCE)?;
+        if let Ok(Ok(server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            let mut server = tune(server, BOARD_PATIENCE)?;
             return tokio::io::copy_bidirectional(&mut client, &mut server)
                 .await
                 .map(drop);
@@ -98,13 +98,13 @@ async fn relay(mut client: TcpStream, servers: Vec<SocketAddr>) -> io::Result<()
     Err(io::Error::other("no API server answers"))
 }
 
-fn tune(stream: &TcpStream, patience: Duration) -> io::Result<()> {
-    let socket = SockRef::from(stream);
+fn tune(stream: TcpStream, patience: Duration) -> io::Result<Connection> {
+    let socket = SockRef::from(&stream);
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_user_timeout(Some(patience))?;
     socket.set_tcp_keepalive(
         &TcpKeepalive::new()
             .with_time(patience)
             .with_interval(patience),
-    )
+    )?;
+    Connection::new(stream, patience)
 }

@@ -27,7 +27,7 @@ const CHUNK_BYTES: usize = 32 << 10;
 /// Which part of a log to show, and how.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Only this many entries from the end.
+    /// Only this many lines from the end.
     pub tail_lines: Option<u64>,
     /// No more than this much output.
     pub limit_bytes: Option<u64>,
@@ -108,13 +108,13 @@ impl Reader {
     fn open(path: PathBuf, options: Options) -> io::Result<Self> {
         let mut file = if_present(File::open(&path))?.map(BufReader::new);
         if let (Some(file), Some(tail)) = (&mut file, options.tail_lines) {
-            let mut entries: u64 = 0;
-            while file.skip_until(b'\n')? > 0 {
-                entries += 1;
+            let mut lines: u64 = 0;
+            while skip_line(file)? {
+                lines += 1;
             }
             file.rewind()?;
-            for _ in 0..entries.saturating_sub(tail) {
-                file.skip_until(b'\n')?;
+            for _ in 0..lines.saturating_sub(tail) {
+                skip_line(file)?;
             }
         }
         Ok(Self {
@@ -169,6 +169,19 @@ impl Reader {
     }
 }
 
+/// Passes over the entries of one of the container's lines, and says whether there were any.
+fn skip_line(file: &mut impl BufRead) -> io::Result<bool> {
+    let (mut entry, mut found) = (Vec::new(), false);
+    while file.read_until(b'\n', &mut entry)? > 0 {
+        match entry.split(|byte| *byte == b' ').nth(2) {
+            Some(b"F") => return Ok(true),
+            tag => found |= tag == Some(b"P"),
+        }
+        entry.clear();
+    }
+    Ok(found)
+}
+
 fn watch_folder(log: &Path) -> io::Result<AsyncFd<OwnedFd>> {
     let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
     let folder = log.parent().unwrap_or(log);
@@ -206,6 +219,13 @@ mod tests {
                     ..all
                 },
                 "three\n",
+            ),
+            (
+                Options {
+                    tail_lines: Some(2),
+                    ..all
+                },
+                "two\nthree\n",
             ),
             (
                 Options {

@@ -434,7 +434,7 @@ fn host_ports(pod: &Pod) -> Vec<ContainerPort> {
 /// Takes out the limits that this board cannot enforce, and says why if there were any.
 fn unenforceable(agent: &Agent, limits: &mut Limits) -> Option<String> {
     if !agent.runtime.host.has_cgroups {
-        let why = "this node can make no cgroups, so the container runs without its limits; start the lab as root";
+        let why = "this node can make no cgroups, so the container runs without its limits; start the lab as root, or in a delegated cgroup";
         return limits.millicores.or(limits.bytes).map(|_| why.into());
     }
     let off = check_memory_cgroup().err()?;

@@ -16,7 +16,7 @@ use nix::{
 };
 use serde::Deserialize;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Take},
     net::unix::pipe,
     process::{Child, Command},
     time::{sleep, timeout},
@@ -40,63 +40,80 @@ const EXIT_AFTER_KILL: Duration = Duration::from_secs(1);
 /// How much is kept of what a command prints.
 const OUTPUT_BYTES: u64 = 10 << 10;
 
-impl Runtime {
-    /// Has conmon run `runc create`, which sets everything up and stops short of the command.
-    pub(super) async fn create(&self, id: &ContainerId) -> Result<(), Failure> {
-        /// What conmon reports on its pipe: the container's process id, or -1 and runc's complaint.
+/// A pipe on which conmon reports: each line has a number, or a negative one and runc's complaint.
+pub struct Reports(BufReader<Take<pipe::Receiver>>);
+
+impl Reports {
+    /// Gives `conmon` the pipe that it looks for under this variable.
+    pub fn new(conmon: &mut Command, variable: &str) -> Result<Self, Failure> {
+        let (ours, theirs) = std::io::pipe().to("make a pipe for conmon")?;
+        let theirs = sys::bequeath(conmon, theirs.into());
+        conmon.env(variable, theirs.to_string());
+        let ours = pipe::Receiver::from_owned_fd(OwnedFd::from(ours)).to("hear from conmon")?;
+        Ok(Self(BufReader::new(ours.take(OUTPUT_BYTES))))
+    }
+
+    /// The next number, for which conmon had to do `action`.
+    pub async fn next(&mut self, action: &str) -> Result<i32, Failure> {
         #[derive(Deserialize)]
         struct Report {
             data: i32,
             #[serde(default)]
             message: String,
         }
-        let (bundle, name) = (self.bundle(id), id.to_string());
-        let (reports, theirs) = std::io::pipe().to("make a pipe for conmon")?;
+        let mut line = String::new();
+        let read = timeout(RUNC_DEADLINE, self.0.read_line(&mut line)).await;
+        if read.to(action)?.to(action)? == 0 {
+            return Err(Failure::new(action, "conmon has exited"));
+        }
+        match serde_json::from_str(&line).to("hear from conmon")? {
+            Report {
+                data: data @ 0.., ..
+            } => Ok(data),
+            Report { message, .. } => Err(Failure::new(action, plain(&message))),
+        }
+    }
+}
+
+impl Runtime {
+    /// A conmon for a process of a container, which keeps its files in `folder`.
+    pub(super) fn conmon(&self, id: &ContainerId, folder: &Path) -> Command {
+        let name = id.to_string();
         let mut command = Command::new(&self.programs.conmon);
-        let theirs = sys::bequeath(&mut command, theirs.into());
         command
             .env_clear()
-            .env("_OCI_SYNCPIPE", theirs.to_string())
             .args(["--api-version=1", "--full-attach", "--no-sync-log"])
             .args(["--cid", &name, "--cuuid", &name, "--name", &name])
-            // conmon would cut a full path short at its first colon.
-            .current_dir(self.layout.pod(&id.pod).data.join(&id.name))
-            .args(["--log-path", &format!("k8s-file:{}", log_name(id.attempt))])
-            .args(["--log-size-max", &LOG_BYTES.to_string()])
             .args([Path::new("--runtime"), &self.programs.runc])
             .args(
                 self.runc_options()
                     .map(|option| format!("--runtime-arg={option}")),
             )
-            .args([
-                Path::new("--bundle"),
-                &bundle,
-                Path::new("--exit-dir"),
-                &bundle,
-            ])
-            .args([Path::new("--container-pidfile"), &bundle.join("pid")])
-            .args([Path::new("--conmon-pidfile"), &bundle.join("conmon.pid")]);
+            .args([Path::new("--bundle"), folder])
+            .args([Path::new("--container-pidfile"), &folder.join("pid")]);
+        command
+    }
+
+    /// Has conmon run `runc create`, which sets everything up and stops short of the command.
+    pub(super) async fn create(&self, id: &ContainerId, console: &[&str]) -> Result<(), Failure> {
+        let bundle = self.bundle(id);
+        let mut command = self.conmon(id, &bundle);
+        command
+            // conmon would cut a full path short at its first colon.
+            .current_dir(self.layout.pod(&id.pod).data.join(&id.name))
+            .args(["--log-path", &format!("k8s-file:{}", log_name(id.attempt))])
+            .args(["--log-size-max", &LOG_BYTES.to_string()])
+            .args([Path::new("--exit-dir"), &bundle])
+            .args([Path::new("--conmon-pidfile"), &bundle.join("conmon.pid")])
+            .args(console);
         if self.host.in_user_namespace {
             // Keyrings would count against the small quota of the one real user behind every board.
             command.arg("--no-new-keyring");
         }
+        let mut reports = Reports::new(&mut command, "_OCI_SYNCPIPE")?;
         // conmon forks, and the process that the agent started exits at once.
-        let forked = succeed(command, "start conmon");
-        let report = async {
-            forked.await?;
-            let reports = pipe::Receiver::from_owned_fd(OwnedFd::from(reports));
-            let mut reports = BufReader::new(reports.to("hear from conmon")?.take(OUTPUT_BYTES));
-            let mut line = String::new();
-            reports.read_line(&mut line).await.to("hear from conmon")?;
-            serde_json::from_str::<Report>(&line).to("hear from conmon")
-        };
-        match timeout(RUNC_DEADLINE, report)
-            .await
-            .to("create the container")??
-        {
-            Report { data: 1.., .. } => Ok(()),
-            Report { message, .. } => Err(Failure::new("create the container", plain(&message))),
-        }
+        succeed(command, "start conmon").await?;
+        reports.next("create the container").await.map(drop)
     }
 
     /// Runs a command in a container. Returns nothing if it had to be killed after `limit`.
@@ -164,7 +181,8 @@ impl Runtime {
 
     fn runc_options(&self) -> [String; 2] {
         let root = format!("--root={}", self.layout.runc().display());
-        [root, format!("--rootless={}", !self.host.has_cgroups)]
+        let is_rootless = self.host.in_user_namespace || !self.host.has_cgroups;
+        [root, format!("--rootless={is_rootless}")]
     }
 
     fn runc_command(&self) -> Command {
@@ -183,6 +201,7 @@ impl Runtime {
 
 /// Starts a program from another thread, since that waits until the disk has delivered it.
 async fn spawn(mut command: Command) -> Result<Child, Failure> {
+    sys::reset_signals(&mut command);
     command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -198,7 +217,7 @@ async fn spawn(mut command: Command) -> Result<Child, Failure> {
 }
 
 /// Runs a program that is expected to succeed, and returns what it printed.
-async fn succeed(command: Command, action: &str) -> Result<String, Failure> {
+pub async fn succeed(command: Command, action: &str) -> Result<String, Failure> {
     let mut child = spawn(command).await?;
     let output = timeout(RUNC_DEADLINE, output_of(&mut child))
         .await

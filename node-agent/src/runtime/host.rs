@@ -1,7 +1,8 @@
 //! What the agent is allowed to do where it runs.
 //!
 //! On a board it is the real root. In a user namespace it is root in name only: it has just the
-//! users and groups that are mapped into the namespace, often one of each, and no cgroups.
+//! users and groups that are mapped into the namespace, often one of each, and no cgroups but
+//! those that were delegated to its user.
 
 use std::{fs, ops::Range};
 
@@ -50,7 +51,7 @@ impl Host {
         let in_user_namespace = ranges(user_map) != ranges(WHOLE_MAP);
         Self {
             in_user_namespace,
-            has_cgroups: cgroups_writable && !in_user_namespace,
+            has_cgroups: cgroups_writable,
             users: ranges(user_map),
             groups: ranges(group_map),
         }

@@ -8,6 +8,7 @@ use tokio::io::unix::AsyncFd;
 
 use crate::{
     failure::{Failure, Purpose},
+    layout::names_in,
     sys,
 };
 
@@ -34,37 +35,80 @@ impl Identity {
             .to(format_args!("find the process named in {}", file.display()))
     }
 
-    fn of(pid: i32) -> Option<Self> {
-        /// The start time's place among the fields that follow the command's name.
-        const START_TIME: usize = 19;
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let started = stat
-            .rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .nth(START_TIME)?;
-        Some(Self {
-            pid,
-            started: started.parse().ok()?,
-        })
+    /// The process that has this id now.
+    pub fn of(pid: i32) -> Option<Self> {
+        let started = Stat::of(pid)?.started;
+        Some(Self { pid, started })
+    }
+
+    /// Its id, unless it is gone.
+    pub fn living_pid(self) -> Option<i32> {
+        (Self::of(self.pid) == Some(self)).then_some(self.pid)
     }
 
     /// Takes hold of the process, or of the fact that it has exited.
     pub fn open(self) -> io::Result<Process> {
         match sys::pidfd_open(self.pid) {
             // Checked after the open, so that the pidfd cannot be a later process's.
-            _ if Self::of(self.pid) != Some(self) => Ok(Process(None)),
+            _ if Self::of(self.pid) != Some(self) => Ok(Process::GONE),
             Ok(pidfd) => Ok(Process(Some(sys::watch(pidfd)?))),
             Err(errno) => Err(errno.into()),
         }
     }
 }
 
+/// Some of what `/proc` says of a process.
+struct Stat {
+    is_zombie: bool,
+    session: i32,
+    started: u64,
+}
+
+impl Stat {
+    fn of(pid: i32) -> Option<Self> {
+        // Places among the fields that follow the command's name.
+        const STATE: usize = 0;
+        const SESSION: usize = 3;
+        const START_TIME: usize = 19;
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
+        Some(Self {
+            is_zombie: *fields.get(STATE)? == "Z",
+            session: fields.get(SESSION)?.parse().ok()?,
+            started: fields.get(START_TIME)?.parse().ok()?,
+        })
+    }
+}
+
+/// Signals every living process of a session, and counts them. No system call does that.
+pub fn signal_session(session: i32, signal: Signal) -> Result<usize, Failure> {
+    let is_member = |pid| Stat::of(pid).is_some_and(|it| it.session == session && !it.is_zombie);
+    let names = names_in(Path::new("/proc"))?;
+    let pids = names.iter().filter_map(|name| name.parse().ok());
+    let mut count = 0;
+    for pid in pids.filter(|pid| session > 1 && is_member(*pid)) {
+        // Checked again after the open, so that the pidfd cannot be a later process's.
+        let sent = sys::pidfd_open(pid).and_then(|pidfd| match is_member(pid) {
+            true => sys::pidfd_signal(&pidfd, signal),
+            false => Err(Errno::ESRCH),
+        });
+        match sent {
+            Ok(()) => count += 1,
+            Err(Errno::ESRCH) => {}
+            Err(errno) => return Err(Failure::new(format_args!("send {signal} to {pid}"), errno)),
+        }
+    }
+    Ok(count)
+}
+
 /// A process that can be waited for and signalled, with no risk of mistaking another for it.
 pub struct Process(Option<AsyncFd<OwnedFd>>);
 
 impl Process {
+    /// One that has exited.
+    pub const GONE: Self = Self(None);
+
     /// Waits until it has exited.
     pub async fn exited(&self) {
         if let Some(pidfd) = &self.0

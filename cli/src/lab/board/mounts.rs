@@ -57,7 +57,8 @@ pub fn make(folder: &Folder, board: &str) -> Result<()> {
 fn make_sys() -> Result<()> {
     let (sys, root) = (Path::new("/sys"), Path::new(cgroups::ROOT));
     let hierarchies = cgroups::hierarchies("self")?;
-    if !namespaces::is_real_root() {
+    let is_root = namespaces::is_real_root();
+    if !is_root && !hierarchies.iter().any(Hierarchy::is_in_a_lab) {
         // runc looks at the cgroup mounts even when it may not use them.
         let hosts = Source::open(root)?;
         mount_new("sysfs", sys, "")?;
@@ -66,7 +67,10 @@ fn make_sys() -> Result<()> {
     }
     unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
     // Covered mounts stay in the mount table, where runc would find the host's cgroups first.
-    umount2(sys, MntFlags::MNT_DETACH).context("cannot unmount the host's /sys")?;
+    // An ordinary user may not unmount them, but they have the same paths as the board's.
+    if is_root {
+        umount2(sys, MntFlags::MNT_DETACH).context("cannot unmount the host's /sys")?;
+    }
     mount_new("sysfs", sys, "")?;
     if hierarchies
         .iter()

@@ -34,7 +34,7 @@ const FLOATING_PATIENCE: Duration = Duration::from_secs(8);
 /// How long a connection waits for one particular board.
 const BOARD_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a board may leave a connection's packets unacknowledged.
-const SILENCE_LIMIT_MILLIS: u32 = 1500;
+const SILENCE_LIMIT: Duration = Duration::from_millis(1500);
 /// The most connections that are forwarded at once. Further ones wait.
 const MAX_CONNECTIONS: usize = 400;
 
@@ -113,13 +113,13 @@ async fn accept(
 }
 
 async fn relay(mut client: TcpStream, address: Ipv4Addr, lan: &Lan) -> Result<()> {
-    let mut board = connect(address, lan).await?;
+    let board = connect(address, lan).await?;
     client.set_nodelay(true)?;
     board.set_nodelay(true)?;
     setsockopt(&board, sockopt::KeepAlive, &true)?;
     setsockopt(&board, sockopt::TcpKeepIdle, &1)?;
     setsockopt(&board, sockopt::TcpKeepInterval, &1)?;
-    setsockopt(&board, sockopt::TcpUserTimeout, &SILENCE_LIMIT_MILLIS)?;
+    let mut board = quorumpi_api::connection::Connection::new(board, SILENCE_LIMIT)?;
     tokio::io::copy_bidirectional(&mut client, &mut board).await?;
     Ok(())
 }

@@ -54,7 +54,8 @@ use quorumpi_api::{route::Route, usage};
 pub use self::resource::{Admission, Column, Kind, Resource, Selectable};
 use crate::{
     subresources::Subresource::{
-        Binding, Claim, Eviction, Finalize, Log, Placement, Scale, Status, Token,
+        Attach, Binding, Claim, Eviction, Exec, Finalize, Log, Placement, PortForward, Scale,
+        Status, Token,
     },
     validation::NameRule,
 };
@@ -133,7 +134,16 @@ pub static PODS: Resource = Resource {
     short_names: &["po"],
     categories: &["all"],
     has_generation: true,
-    subresources: &[Binding, Eviction, Log, Placement, Status],
+    subresources: &[
+        Attach,
+        Binding,
+        Eviction,
+        Exec,
+        Log,
+        Placement,
+        PortForward,
+        Status,
+    ],
     ..Resource::of::<Pod>()
 };
 pub static REPLICATION_CONTROLLERS: Resource = Resource {

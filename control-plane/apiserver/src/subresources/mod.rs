@@ -9,6 +9,7 @@ mod eviction;
 mod log;
 mod placement;
 mod scale;
+mod session;
 mod token;
 
 use crate::{
@@ -21,12 +22,15 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Subresource {
+    Attach,
     Binding,
     Claim,
     Eviction,
+    Exec,
     Finalize,
     Log,
     Placement,
+    PortForward,
     Scale,
     Status,
     Token,
@@ -35,20 +39,29 @@ pub enum Subresource {
 impl Subresource {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Attach => "attach",
             Self::Binding => "binding",
             Self::Claim => quorumpi_api::lease::CLAIM_SUBRESOURCE,
             Self::Eviction => "eviction",
+            Self::Exec => "exec",
             Self::Finalize => "finalize",
             Self::Log => "log",
             Self::Placement => quorumpi_api::placement::SUBRESOURCE,
+            Self::PortForward => "portforward",
             Self::Scale => "scale",
             Self::Status => "status",
             Self::Token => "token",
         }
     }
 
+    /// Whether it is a connection into a pod, which takes the right to `create` however it is asked for.
+    pub fn is_session(self) -> bool {
+        matches!(self, Self::Attach | Self::Exec | Self::PortForward)
+    }
+
     pub fn verbs(self) -> &'static [Verb] {
         match self {
+            Self::Attach | Self::Exec | Self::PortForward => &[Verb::Create, Verb::Get],
             Self::Binding | Self::Claim | Self::Eviction | Self::Token => &[Verb::Create],
             Self::Finalize => &[Verb::Update],
             Self::Log | Self::Placement => &[Verb::Get],
@@ -59,6 +72,9 @@ impl Subresource {
     /// The group and kind of its body, where that is not its parent's.
     pub fn own_kind(self) -> Option<(&'static str, &'static str)> {
         match self {
+            Self::Attach => Some(("", "PodAttachOptions")),
+            Self::Exec => Some(("", "PodExecOptions")),
+            Self::PortForward => Some(("", "PodPortForwardOptions")),
             Self::Binding => Some(("", "Binding")),
             Self::Eviction => Some(("policy", "Eviction")),
             Self::Scale => Some(("autoscaling", "Scale")),
@@ -69,6 +85,7 @@ impl Subresource {
 
     pub async fn perform(self, call: &Call) -> Result<Response> {
         match self {
+            Self::Attach | Self::Exec | Self::PortForward => session::open(call, self).await,
             Self::Binding => binding::bind(call).await,
             Self::Claim => claim::claim(call).await,
             Self::Eviction => eviction::evict(call).await,

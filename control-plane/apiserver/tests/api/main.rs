@@ -10,6 +10,7 @@ mod objects;
 mod pods;
 mod quorum;
 mod services;
+mod sessions;
 mod sharing;
 mod storage;
 mod user;
