@@ -9,6 +9,7 @@
 //!     changes/                    what the running container has written to its root
 //!   pods/UID/.volumes/NAME/       an `emptyDir`
 //! RUN/agent/                      in memory: a power cut erases it, along with all it describes
+//!   services.json, sites.json     Services, and Ingresses with their keys, as last seen
 //!   runc/                         runc's own state (`runc --root RUN/agent/runc list`)
 //!   pods/UID/
 //!     record.json                 the pod's state machine
@@ -106,6 +107,16 @@ impl Layout {
     /// runc's state.
     pub fn runc(&self) -> PathBuf {
         self.run.join("runc")
+    }
+
+    /// What was last known of the Services.
+    pub fn services(&self) -> PathBuf {
+        self.run.join("services.json")
+    }
+
+    /// What was last known of the Ingresses and Routes.
+    pub fn sites(&self) -> PathBuf {
+        self.run.join("sites.json")
     }
 
     /// One pod's files.

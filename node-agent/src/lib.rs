@@ -49,6 +49,7 @@ pub use failure::Failure;
 pub use image::registry;
 pub use node::{MemoryCgroupOff, check_memory_cgroup};
 pub use programs::{MissingProgram, missing_programs};
+pub use traffic::check_nft;
 pub use tree::remove_tree;
 
 use crate::{

@@ -11,8 +11,11 @@
 //! network namespace, kept alive by a bind mount, with one end of a veth pair in it. The kernel
 //! holds all of this, so traffic flows whether or not the agent runs.
 //!
-//! Left out: IPv6, and masquerading. A pod reaches a host outside the cluster only if that host
-//! routes the pod range through a node.
+//! A pod sends everything to the bridge's address, even what is for its neighbour. So the node
+//! routes every packet, and can undo a Service's rewriting in each reply. Merely bridged ones would
+//! pass its rules by, unless the kernel had `br_netfilter` loaded.
+//!
+//! Left out: IPv6.
 
 mod netlink;
 mod routes;
@@ -33,11 +36,13 @@ use nix::{
     sched::{CloneFlags, unshare},
 };
 use parking_lot::Mutex;
+use quorumpi_api::service;
 use rtnetlink::{
-    Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder,
+    Handle, LinkBridge, LinkBridgePort, LinkUnspec, LinkVeth, RouteMessageBuilder,
     packet_route::{
-        address::AddressAttribute,
+        address::{AddressAttribute, AddressFlags},
         link::{InfoData, InfoVeth},
+        route::{RouteMessage, RouteScope},
     },
 };
 use tokio::sync::watch;
@@ -51,7 +56,7 @@ use netlink::{connect, find_link, index_of, on_own_thread};
 pub use routes::{Routes, keep_routes, routes_to};
 
 /// The bridge's name.
-const BRIDGE: &str = "pods";
+pub const BRIDGE: &str = "pods";
 /// The name of a pod's end of its veth pair.
 const POD_LINK: &str = "eth0";
 /// The network namespace of the thread that opens this.
@@ -61,6 +66,13 @@ const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 pub fn range_of(node: &Node) -> Option<Ipv4Net> {
     let range: Ipv4Net = node.spec.as_ref()?.pod_cidr.as_ref()?.parse().ok()?;
     Some(range.trunc())
+}
+
+/// A Node's address on the LAN, once its agent has reported it.
+pub fn address_of(node: &Node) -> Option<Ipv4Addr> {
+    let mut addresses = node.status.as_ref()?.addresses.iter().flatten();
+    let internal = addresses.find(|address| address.type_ == "InternalIP")?;
+    internal.address.parse().ok()
 }
 
 /// This node's part of the pod network.
@@ -192,7 +204,23 @@ async fn set_up_bridge(host: Handle, range: Ipv4Net) -> Result<(), Failure> {
     add.replace()
         .execute()
         .await
-        .to("give the bridge its address")
+        .to("give the bridge its address")?;
+    // The kernel would tell pods to take the short way to their neighbours. Either setting lets it.
+    for link in ["all", BRIDGE] {
+        set_sysctl(&format!("net.ipv4.conf.{link}.send_redirects"), "0")?;
+    }
+    // A board has no default route, and its own programs need one to reach the rules at all.
+    let route = host.route().add(on_link(service::RANGE, bridge));
+    route.replace().execute().await.to("route the cluster IPs")
+}
+
+/// A route that needs no gateway.
+fn on_link(range: Ipv4Net, link: u32) -> RouteMessage {
+    RouteMessageBuilder::<Ipv4Addr>::new()
+        .destination_prefix(range.network(), range.prefix_len())
+        .output_interface(link)
+        .scope(RouteScope::Link)
+        .build()
 }
 
 /// Moves this thread into a new network namespace, and wires that to the bridge.
@@ -226,6 +254,10 @@ async fn plug(
         .up();
     let created = host.link().add(pair.build()).execute().await;
     created.to("create the pod's link, which needs the kernel's `veth` module")?;
+    // With `br_netfilter`, a pod's packet for its own Service is bridged back the way that it came.
+    let port = LinkBridgePort::new(index_of(&host, &port_name(address)).await?);
+    let hairpin = host.link().set_port(port.hairpin(true).build());
+    hairpin.execute().await.to("let the pod reach itself")?;
 
     let pod = connect()?;
     let link = index_of(&pod, POD_LINK).await?;
@@ -237,8 +269,12 @@ async fn plug(
             .await
             .to("bring the pod's links up")?;
     }
-    let add = pod.address().add(link, address.into(), range.prefix_len());
+    let mut add = pod.address().add(link, address.into(), range.prefix_len());
+    let no_neighbours = AddressAttribute::Flags(AddressFlags::Noprefixroute);
+    add.message_mut().attributes.push(no_neighbours);
     add.execute().await.to("give the pod its address")?;
+    let add = pod.route().add(on_link(gateway(range).into(), link));
+    add.execute().await.to("give the pod a route to its node")?;
     let route = RouteMessageBuilder::<Ipv4Addr>::new()
         .gateway(gateway(range))
         .build();

@@ -21,7 +21,6 @@ use k8s_openapi::{
 use kube::{Api, ResourceExt, api::PostParams};
 use quorumpi_api::{
     address::hardware_address,
-    cache::{Cache, Scope},
     config::{AGENT_PORT, BoardConfig},
     events::Note,
     join::Role,
@@ -63,7 +62,7 @@ async fn follow_nodes(
 ) -> Result<Infallible, Error> {
     let board = Board::inspect(agent.layout.data(), agent.runtime.version().await?)?;
     agent.heartbeat.answered().await;
-    let nodes = Cache::<Node>::start(agent.client.clone(), Scope::default());
+    let nodes = agent.caches.of::<Node>();
     let mut changes = nodes.subscribe();
     nodes.synced().await;
     let mut images = agent.images.listing();

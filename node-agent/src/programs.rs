@@ -37,6 +37,24 @@ const BUSYBOX: MissingProgram = MissingProgram {
     why: "the built-in images are made from it",
     package: "busybox-static",
 };
+const NFT: MissingProgram = MissingProgram {
+    name: "nft",
+    why: "Services, cluster DNS and ingress need it",
+    package: "nftables",
+};
+
+/// Where `nft` is now. The agent runs without it, and takes it up once it has been installed.
+pub fn nft() -> Result<PathBuf, MissingProgram> {
+    let mut paths = folders().into_iter().map(|folder| folder.join("nft"));
+    paths.find(|path| is_executable(path)).ok_or(NFT)
+}
+
+/// `PATH`, and then the system's folders.
+fn folders() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.chain(SYSTEM_FOLDERS.map(PathBuf::from)).collect()
+}
 
 /// What this machine must install before an agent can run on it.
 pub fn missing_programs() -> Vec<MissingProgram> {
@@ -54,13 +72,7 @@ pub struct Programs {
 impl Programs {
     /// Looks in `PATH` and the system's folders.
     pub fn find() -> Result<Self, Vec<MissingProgram>> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
-        Self::find_in(
-            &folders
-                .chain(SYSTEM_FOLDERS.map(PathBuf::from))
-                .collect::<Vec<_>>(),
-        )
+        Self::find_in(&folders())
     }
 
     fn find_in(folders: &[PathBuf]) -> Result<Self, Vec<MissingProgram>> {

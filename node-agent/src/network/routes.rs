@@ -18,6 +18,7 @@ use rtnetlink::{
 use tokio::sync::watch;
 
 use super::{
+    address_of,
     netlink::{find_link, on_own_thread},
     range_of,
 };
@@ -33,11 +34,7 @@ pub type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
 pub fn routes_to<'a>(nodes: impl Iterator<Item = &'a Node>, config: &BoardConfig) -> Routes {
     let route = |node: &Node| {
         let range = range_of(node).filter(|range| config.cluster.pod_range.contains(range))?;
-        let addresses = node.status.as_ref()?.addresses.as_ref()?;
-        let internal = addresses
-            .iter()
-            .find(|address| address.type_ == "InternalIP")?;
-        Some((range, internal.address.parse().ok()?))
+        Some((range, address_of(node)?))
     };
     let others = nodes.filter(|node| node.metadata.name.as_ref() != Some(&config.name));
     others.filter_map(route).collect()

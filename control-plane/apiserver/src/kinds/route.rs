@@ -67,13 +67,6 @@ impl Kind for Route {
         if spec.http_headers.is_some() {
             admission.unheeded("spec.httpHeaders");
         }
-        if spec
-            .tls
-            .iter()
-            .any(|tls| tls.external_certificate.is_some())
-        {
-            admission.unheeded("spec.tls.externalCertificate");
-        }
         let problems = &mut admission.problems;
         problems.name("spec.host", Some(&spec.host), NameRule::Subdomain);
         if spec.host.split('.').any(|it| it.len() > MAX_LABEL_BYTES) {
