@@ -47,4 +47,6 @@ for mount in "$agent"/pods/*/containers/*/rootfs "$agent"/pods/*/net; do
         umount --lazy "$mount"
     fi
 done
+# The rules for Services lead to those containers. A board that never had any has no table.
+nft delete table ip quorumpi 2>/dev/null || true
 rm -rf --one-file-system "$agent" "$run/board-stopping"

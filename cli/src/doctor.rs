@@ -20,6 +20,7 @@ pub fn run(board: &BoardArg) -> Result<ExitCode> {
     let mut checks = vec![
         ("the three daemons", lab::daemon_folder().map(drop)),
         ("runc, conmon and a static busybox", container_programs()),
+        ("nft", nft()),
         ("the memory cgroup", memory_cgroup()),
     ];
     let shortfall = lab::cgroup_shortfall().filter(|_| !board.is_present());
@@ -68,6 +69,10 @@ pub fn container_programs() -> Result<()> {
     let complaints: Vec<_> = missing.iter().map(ToString::to_string).collect();
     ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
     Ok(())
+}
+
+fn nft() -> Result<()> {
+    Ok(quorumpi_node_agent::check_nft()?)
 }
 
 fn memory_cgroup() -> Result<()> {

@@ -65,12 +65,21 @@ pub type Reply = Result<Description, String>;
 /// The loopback port that leads to the API at each address on the LAN.
 pub type Ports = BTreeMap<Ipv4Addr, u16>;
 
+/// The loopback ports that lead to ingress, at the floating address.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct IngressPorts {
+    pub http: u16,
+    pub https: u16,
+}
+
 /// A running lab.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Description {
     /// The supervisor's process id.
     pub supervisor: u32,
     pub ports: Ports,
+    /// A supervisor of an earlier release has none.
+    pub ingress: Option<IngressPorts>,
     pub boards: Vec<BoardState>,
     /// The boards whose pods can be reached from the LAN.
     pub routed: BTreeSet<String>,

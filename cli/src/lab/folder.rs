@@ -34,6 +34,8 @@ pub enum Entry {
     LanKubeconfig,
     /// The loopback ports that were last used.
     Ports,
+    /// The same for ingress.
+    IngressPorts,
     /// The cgroups to remove, should the supervisor be killed.
     Cgroups,
     /// Where the supervisor mounts the memory that holds the pin files.
@@ -52,12 +54,13 @@ pub enum Entry {
 }
 
 impl Entry {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Boards,
         Self::Pki,
         Self::Kubeconfig,
         Self::LanKubeconfig,
         Self::Ports,
+        Self::IngressPorts,
         Self::Cgroups,
         Self::Pins,
         Self::Socket,
@@ -76,6 +79,7 @@ impl Entry {
             Self::Kubeconfig => "kubeconfig",
             Self::LanKubeconfig => "kubeconfig-lan",
             Self::Ports => "ports.json",
+            Self::IngressPorts => "ingress-ports.json",
             Self::Cgroups => "cgroups.json",
             Self::Pins => "pins",
             Self::Socket => "control.sock",

@@ -35,9 +35,17 @@ const FRAME: Duration = Duration::from_millis(100);
 pub struct LabStatus {
     /// The dashboard's address. There is no dashboard yet.
     dashboard: Option<String>,
+    ingress: Option<Ingress>,
     /// The supervisor's process id.
     supervisor: u32,
     pub boards: Vec<BoardStatus>,
+}
+
+/// Where the host reaches the lab's Ingresses and Routes.
+#[derive(Debug, Serialize)]
+struct Ingress {
+    http: String,
+    https: String,
 }
 
 /// One board of a running lab.
@@ -77,11 +85,11 @@ pub fn run(folder: &Folder, json: bool, watch: bool) -> Result<()> {
         return say(serde_json::to_string_pretty(&LabStatus::read(folder)?)?);
     }
     if !watch {
-        return say(LabStatus::read(folder)?.picture());
+        return say(LabStatus::read(folder)?.overview());
     }
     let mut shown = String::new();
     loop {
-        let picture = LabStatus::read(folder)?.picture();
+        let picture = LabStatus::read(folder)?.overview();
         if picture != shown {
             const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
             let clear = if io::stdout().is_terminal() {
@@ -135,6 +143,10 @@ impl LabStatus {
         };
         Ok(Self {
             dashboard: None,
+            ingress: lab.ingress.map(|ports| Ingress {
+                http: format!("http://127.0.0.1:{}", ports.http),
+                https: format!("https://127.0.0.1:{}", ports.https),
+            }),
             supervisor: lab.supervisor,
             boards: lab.boards.into_iter().map(status).collect::<Result<_>>()?,
         })
@@ -150,6 +162,15 @@ impl LabStatus {
         self.boards
             .iter()
             .find(|board| board.shows(Led::Leader, Light::On))
+    }
+
+    /// The picture, and the way to the lab's applications.
+    pub fn overview(&self) -> String {
+        let mut text = self.picture();
+        if let Some(Ingress { http, https }) = &self.ingress {
+            text += &format!("\n\nIngresses and Routes answer at {http} and {https}");
+        }
+        text
     }
 
     /// A line for each board, with its LEDs under their names.

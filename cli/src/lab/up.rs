@@ -39,7 +39,7 @@ const MISSING_TIME: Duration = Duration::from_millis(500);
 pub async fn run(folder: &Folder, args: &UpArgs) -> Result<()> {
     let began = Instant::now();
     start(folder, args).await?;
-    say(LabStatus::read(folder)?.picture())?;
+    say(LabStatus::read(folder)?.overview())?;
     let has_limits = folder.path(Entry::Cgroups).exists() || qemu::Machines::of(folder)?.is_some();
     if let Some(shortfall) = cgroups::shortfall().filter(|_| !has_limits) {
         say(format!("\nNote: {shortfall}."))?;

@@ -41,6 +41,7 @@ for setting in ip_forward conf/all/arp_ignore conf/all/arp_announce \
     "conf/$interface/ignore_routes_with_linkdown"; do
     [ ! -e "/proc/sys/net/ipv4/$setting" ] || echo 0 >"/proc/sys/net/ipv4/$setting"
 done
+echo 1 >/proc/sys/net/ipv4/conf/all/send_redirects
 # Whatever the board's own files say of those settings holds again.
 /usr/lib/systemd/systemd-sysctl --prefix=/net/ipv4
 systemctl daemon-reload

@@ -1,4 +1,4 @@
-//! Loopback ports on the host that lead to the API on the LAN.
+//! Loopback ports on the host that lead to the API and to ingress on the LAN.
 //!
 //! A pulled cable gives silence, and TCP would wait out that silence for minutes. So connecting is
 //! done in short attempts, each with a fresh ARP request, and an open connection is ended soon
@@ -6,7 +6,8 @@
 
 use std::{
     fs,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, SocketAddrV4, TcpListener},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -14,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::sys::socket::{setsockopt, sockopt};
 use quorumpi_api::config::{API_PORT, MAX_MEMBERS};
+use serde::de::DeserializeOwned;
 use tokio::{
     net::TcpStream,
     sync::Semaphore,
@@ -22,7 +24,7 @@ use tokio::{
 
 use super::lan::Lan;
 use crate::lab::{
-    control::Ports,
+    control::{IngressPorts, Ports},
     folder::{Entry, Folder, write_private},
     plan::{FLOATING_ADDRESS, Plan},
 };
@@ -37,59 +39,91 @@ const BOARD_PATIENCE: Duration = Duration::from_secs(1);
 const SILENCE_LIMIT: Duration = Duration::from_millis(1500);
 /// The most connections that are forwarded at once. Further ones wait.
 const MAX_CONNECTIONS: usize = 400;
+/// The same for ingress, whose clients must not crowd out kubectl.
+const MAX_INGRESS_CONNECTIONS: usize = 100;
 
-/// An open loopback port for the floating address, and one for each member that a lab can have: once
-/// the supervisor has left the host's network, it can open no more.
-pub struct Listeners(Vec<(Ipv4Addr, TcpListener)>);
+/// An open loopback port for the API at the floating address, one for each member that a lab can
+/// have, and two for ingress: once the supervisor has left the host's network, it can open no more.
+pub struct Listeners {
+    api: Vec<(Ipv4Addr, TcpListener)>,
+    http: TcpListener,
+    https: TcpListener,
+}
+
+/// Which port leads where.
+pub struct Forwarded {
+    pub api: Ports,
+    pub ingress: IngressPorts,
+}
 
 impl Listeners {
     /// Opens the ports that the lab had last time if they are free, so that kubeconfigs stay good.
     pub fn open(folder: &Folder) -> Result<Self> {
-        let record = folder.path(Entry::Ports);
-        let saved = fs::read(&record)
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok());
-        let saved: Ports = saved.unwrap_or_default();
+        let records = [Entry::Ports, Entry::IngressPorts].map(|entry| folder.path(entry));
+        let (saved, ingress): (Ports, IngressPorts) = (recall(&records[0]), recall(&records[1]));
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        let mut listeners = Self(Vec::new());
+        let open = |port| {
+            let listener = bind(port).or_else(|_| bind(0));
+            listener.context("cannot open a loopback port")
+        };
         let largest = Plan {
             control_planes: MAX_MEMBERS as u8,
             ..Plan::default()
         };
         let members = largest.cluster().members.into_iter().map(|m| m.address);
-        for address in [FLOATING_ADDRESS].into_iter().chain(members) {
-            let listener = bind(saved.get(&address).copied().unwrap_or(0)).or_else(|_| bind(0));
-            listeners
-                .0
-                .push((address, listener.context("cannot open a loopback port")?));
-        }
-        write_private(&record, &serde_json::to_string(&listeners.ports()?)?)?;
+        let api = [FLOATING_ADDRESS].into_iter().chain(members);
+        let api = api.map(|address| Ok((address, open(*saved.get(&address).unwrap_or(&0))?)));
+        let listeners = Self {
+            api: api.collect::<Result<_>>()?,
+            http: open(ingress.http)?,
+            https: open(ingress.https)?,
+        };
+        let ports = listeners.ports()?;
+        write_private(&records[0], &serde_json::to_string(&ports.api)?)?;
+        write_private(&records[1], &serde_json::to_string(&ports.ingress)?)?;
         Ok(listeners)
     }
 
-    /// Which port leads where.
-    pub fn ports(&self) -> Result<Ports> {
-        self.0
-            .iter()
-            .map(|(address, listener)| Ok((*address, listener.local_addr()?.port())))
-            .collect()
+    pub fn ports(&self) -> Result<Forwarded> {
+        let port = |listener: &TcpListener| listener.local_addr().map(|at| at.port());
+        let api = self.api.iter();
+        let api = api.map(|(address, listener)| Ok((*address, port(listener)?)));
+        Ok(Forwarded {
+            api: api.collect::<Result<_>>()?,
+            ingress: IngressPorts {
+                http: port(&self.http)?,
+                https: port(&self.https)?,
+            },
+        })
     }
 
     /// Forwards every port, in the background.
     pub fn forward(self, lan: &Lan) -> Result<()> {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        for (address, listener) in self.0 {
+        let [for_api, for_ingress] =
+            [MAX_CONNECTIONS, MAX_INGRESS_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
+        let api = self.api.into_iter();
+        let api = api.map(|(address, listener)| (listener, address, API_PORT, &for_api));
+        let ingress = [(self.http, 80), (self.https, 443)]
+            .map(|(listener, port)| (listener, FLOATING_ADDRESS, port, &for_ingress));
+        for (listener, address, port, places) in api.chain(ingress) {
             listener.set_nonblocking(true)?;
             let listener = tokio::net::TcpListener::from_std(listener)?;
+            let address = SocketAddrV4::new(address, port);
             tokio::spawn(accept(listener, address, lan.clone(), places.clone()));
         }
         Ok(())
     }
 }
 
+/// Without a record that can be read, any free ports will do.
+fn recall<T: Default + DeserializeOwned>(record: &Path) -> T {
+    let json = fs::read(record).unwrap_or_default();
+    serde_json::from_slice(&json).unwrap_or_default()
+}
+
 async fn accept(
     listener: tokio::net::TcpListener,
-    address: Ipv4Addr,
+    address: SocketAddrV4,
     lan: Lan,
     places: Arc<Semaphore>,
 ) {
@@ -112,7 +146,7 @@ async fn accept(
     }
 }
 
-async fn relay(mut client: TcpStream, address: Ipv4Addr, lan: &Lan) -> Result<()> {
+async fn relay(mut client: TcpStream, address: SocketAddrV4, lan: &Lan) -> Result<()> {
     let board = connect(address, lan).await?;
     client.set_nodelay(true)?;
     board.set_nodelay(true)?;
@@ -124,8 +158,8 @@ async fn relay(mut client: TcpStream, address: Ipv4Addr, lan: &Lan) -> Result<()
     Ok(())
 }
 
-async fn connect(address: Ipv4Addr, lan: &Lan) -> Result<TcpStream> {
-    let patience = if address == FLOATING_ADDRESS {
+async fn connect(address: SocketAddrV4, lan: &Lan) -> Result<TcpStream> {
+    let patience = if *address.ip() == FLOATING_ADDRESS {
         FLOATING_PATIENCE
     } else {
         BOARD_PATIENCE
@@ -133,13 +167,11 @@ async fn connect(address: Ipv4Addr, lan: &Lan) -> Result<TcpStream> {
     let deadline = Instant::now() + patience;
     while Instant::now() < deadline {
         let next_attempt = Instant::now() + ATTEMPT;
-        if let Ok(Ok(board)) =
-            timeout_at(next_attempt, TcpStream::connect((address, API_PORT))).await
-        {
+        if let Ok(Ok(board)) = timeout_at(next_attempt, TcpStream::connect(address)).await {
             return Ok(board);
         }
         sleep_until(next_attempt).await;
-        lan.forget(address).await?;
+        lan.forget(*address.ip()).await?;
     }
     bail!("nothing answered within {patience:?}")
 }

@@ -35,7 +35,7 @@ use tokio::{
 
 use super::{
     cgroups,
-    control::{self, Ports, Reply},
+    control::{self, Reply},
     folder::{Entry, Folder, write_private},
     image_cache::ImageCache,
     kubeconfig, namespaces,
@@ -43,7 +43,7 @@ use super::{
     qemu,
 };
 use crate::{allow_missing, block_on, daemon};
-use forward::Listeners;
+use forward::{Forwarded, Listeners};
 use lan::Lan;
 use power::Rack;
 use routes::Routed;
@@ -70,7 +70,7 @@ pub fn run(folder: &Folder) -> Result<()> {
     for (entry, server) in [
         (
             Entry::Kubeconfig,
-            (Ipv4Addr::LOCALHOST, ports[&FLOATING_ADDRESS]),
+            (Ipv4Addr::LOCALHOST, ports.api[&FLOATING_ADDRESS]),
         ),
         (Entry::LanKubeconfig, (FLOATING_ADDRESS, API_PORT)),
     ] {
@@ -153,7 +153,7 @@ async fn supervise(
 async fn serve(
     rack: &mut Rack,
     dir: &File,
-    ports: &Ports,
+    ports: &Forwarded,
     routed: &Routed,
     stop: impl Future<Output = Result<()>>,
 ) -> Result<()> {
@@ -179,7 +179,7 @@ async fn serve(
 async fn answer(
     mut stream: UnixStream,
     rack: &mut Rack,
-    ports: &Ports,
+    ports: &Forwarded,
     routed: &Routed,
 ) -> Result<()> {
     let mut line = String::new();
@@ -202,7 +202,8 @@ async fn answer(
     let reply: Reply = match outcome {
         Ok(()) => Ok(control::Description {
             supervisor: std::process::id(),
-            ports: ports.clone(),
+            ports: ports.api.clone(),
+            ingress: Some(ports.ingress),
             boards: rack.states(),
             routed: routed.borrow().clone(),
         }),
