@@ -1,8 +1,10 @@
-# Three small web servers, each of which answers with its version, its pod and its node.
+# Three small web servers, each of which answers with its version, its pod and its node, and a
+# Service that leads to those that are ready.
 #
 #   kubectl apply -f examples/hello.yaml
 #   kubectl get pods -o wide
 #   quorumpi lab exec -- curl http://POD_ADDRESS:8080/
+#   kubectl run ask -it --rm --restart=Never --image=busybox -- wget -qO- http://hello/
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +25,8 @@ spec:
         - name: hello
           image: quorumpi/hello:v1 # Built in: every cluster has it without a registry.
           ports:
-            - containerPort: 8080
+            - name: http
+              containerPort: 8080
           env:
             - name: NODE_NAME
               valueFrom:
@@ -34,7 +37,26 @@ spec:
               path: /healthz
               port: 8080
             periodSeconds: 1
+          # A pod that is told to stop goes on answering until every node has heard of it.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 3
           resources:
             requests:
               cpu: 10m
               memory: 8Mi
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: hello
+  labels:
+    app: hello
+spec:
+  selector:
+    app: hello
+  ports:
+    - name: http
+      port: 80
+      targetPort: http

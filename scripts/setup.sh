@@ -91,6 +91,7 @@ for purpose in "$@"; do
         [ "$purpose" = demo ] || need docker-registry has docker-registry
         [ "$purpose" = demo ] || need skopeo has skopeo
         [ "$purpose" = demo ] || need apache2-utils has htpasswd
+        [ "$purpose" = demo ] || need openssl has openssl
         if [ "$purpose" = test ] || ! has kubectl; then
             need curl has curl
             need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt

@@ -1,5 +1,7 @@
 //! The figures in `docs/measurements.md`, for `make bench`. They are printed, not judged.
 
+mod networking;
+
 use std::{
     fs,
     io::{BufRead, BufReader},

@@ -21,6 +21,11 @@ pub struct Board {
 }
 
 impl Board {
+    /// Its agent's process id, which comes after any control plane's.
+    pub fn agent(&self) -> i32 {
+        self.pids[usize::from(self.role == "control-plane")]
+    }
+
     pub fn led(&self, name: &str) -> &str {
         &self.leds[name]
     }
