@@ -13,6 +13,7 @@
 //!
 //! Left out: signatures, encrypted and lazily fetched layers, and resuming half a layer.
 
+mod assemble;
 mod blob;
 mod builtin;
 mod collect;

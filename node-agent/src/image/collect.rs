@@ -4,15 +4,19 @@
 //! to the low mark. An image stays if a container of a pod on this node was made from it, or if a
 //! pull or a start holds it. Built-in and imported images stay too: no registry would have them.
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, fs, sync::Arc, time::Duration};
 
 use quorumpi_api::config::ImagesConfig;
 use tokio::time::sleep;
 
-use super::Images;
+use super::{
+    Images,
+    store::{BLOBS, LAYERS},
+};
 use crate::{
     Agent,
-    failure::{Failure, blocking},
+    failure::{Failure, Purpose, blocking},
+    layout::names_in,
     node::{Space, disk_bytes},
     runtime::images_in_use,
 };
@@ -21,23 +25,32 @@ use crate::{
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
 
 pub async fn run(agent: &Arc<Agent>) -> Infallible {
+    let mut complaint = None;
     loop {
-        make_room(agent, 0).await;
+        let failure = attempt(agent, 0).await.err();
+        if let Some(failure) = failure.as_ref().filter(|_| failure != complaint) {
+            tracing::warn!("{failure}");
+        }
+        complaint = failure;
         sleep(MEASURE_EVERY).await;
     }
 }
 
 /// Collects images as if the disk held `incoming` more bytes.
 pub async fn make_room(agent: &Arc<Agent>, incoming: u64) {
+    if let Err(failure) = attempt(agent, incoming).await {
+        tracing::warn!("{failure}");
+    }
+}
+
+async fn attempt(agent: &Arc<Agent>, incoming: u64) -> Result<(), Failure> {
     let agent = agent.clone();
-    let collected = blocking(move || {
+    blocking(move || {
         let (store, marks) = (&agent.images, &agent.sources.config);
         let fullness = || disk_bytes(&store.root).map(|disk| percent(&disk, incoming));
         collect(store, marks, fullness, || images_in_use(&agent.layout))
-    });
-    if let Err(failure) = collected.await {
-        tracing::warn!("{failure}; no images were collected");
-    }
+    })
+    .await
 }
 
 /// How full a disk would be, as `df` counts.
@@ -52,11 +65,25 @@ pub fn collect(
     fullness: impl Fn() -> Result<u64, Failure>,
     in_use: impl Fn() -> Result<BTreeSet<String>, Failure>,
 ) -> Result<(), Failure> {
+    let _alone = store.collecting.lock();
     if fullness()? <= marks.collect_above_percent.into() {
         return Ok(());
     }
+    // If the index was damaged, or an agent died before it wrote it, any layer may be that image's.
+    let is_known = |id: &String| {
+        store
+            .index
+            .lock()
+            .entries
+            .iter()
+            .any(|entry| entry.id == *id)
+    };
+    if let Some(id) = in_use()?.iter().find(|id| !is_known(id)) {
+        let why = format!("a container runs on {id}, which the index lacks; delete its pod");
+        return Err(Failure::new("remove unused images", why));
+    }
     loop {
-        store.remove_loose_parts(&in_use)?;
+        store.sweep()?;
         if fullness()? <= marks.collect_down_to_percent.into() {
             return Ok(());
         }
@@ -76,5 +103,28 @@ pub fn collect(
         };
         let name = entry.name.unwrap_or(entry.id);
         tracing::info!("removing the unused image {name}, to free disk space");
+    }
+}
+
+impl Images {
+    /// Removes the parts that belong to no image and are not held. No container may lie on one.
+    pub fn sweep(&self) -> Result<(), Failure> {
+        let mut doomed = Vec::new();
+        let index = self.index.lock();
+        let mut needed = index.held();
+        needed.extend(index.entries.iter().flat_map(|entry| entry.parts.clone()));
+        for folder in [BLOBS, LAYERS].map(|folder| self.root.join(folder)) {
+            let names = names_in(&folder)?;
+            for name in names.iter().filter(|name| !needed.contains(*name)) {
+                // It loses its name first, so that nobody finds half of it.
+                let (path, scratch) = (folder.join(name), self.scratch());
+                fs::rename(&path, &scratch.0).to(format_args!("remove {}", path.display()))?;
+                doomed.push(scratch);
+            }
+        }
+        // The removal itself is slow, and need keep no pod waiting.
+        drop(index);
+        drop(doomed);
+        Ok(())
     }
 }

@@ -9,7 +9,10 @@ mod serve;
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -58,6 +61,8 @@ const LONGEST_FOLLOW_PAUSE: Duration = Duration::from_secs(4);
 pub struct Imports {
     /// Nothing, until the API has been heard.
     records: watch::Sender<Option<Arc<[Record]>>>,
+    /// Whether the API server is of a release that has no imports, so that no word will come.
+    is_unheard_of: AtomicBool,
     states: Mutex<BTreeMap<Record, State>>,
     fetches: Errands<Record, Image>,
     uploads: Mutex<serve::Uploads>,
@@ -68,6 +73,7 @@ pub async fn obtain(agent: &Arc<Agent>, name: &Name) -> Result<Option<Image>, Er
     let mut records = agent.sources.imports.records.subscribe();
     let is_in_touch = *agent.heartbeat.answers().borrow();
     if is_in_touch
+        && !agent.sources.imports.is_unheard_of.load(Ordering::Relaxed)
         && timeout(FIRST_WORD_DEADLINE, records.wait_for(Option::is_some))
             .await
             .is_err()
@@ -112,6 +118,12 @@ async fn follow(agent: &Agent) -> Infallible {
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
         };
         if let Err(error) = listen.await {
+            let is_old = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404);
+            agent
+                .sources
+                .imports
+                .is_unheard_of
+                .store(is_old, Ordering::Relaxed);
             tracing::debug!("cannot follow the imported images now: {error}");
         }
         sleep(pause).await;

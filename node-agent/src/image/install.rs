@@ -225,13 +225,15 @@ fn add_layer(
 
 /// Whether a layer that did not unpack is itself at fault, or the disk.
 fn blame(layer: &Digest, error: &io::Error) -> Error {
-    use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    use io::ErrorKind::{InvalidData, InvalidFilename, InvalidInput, Other, UnexpectedEof};
     let failure = Failure::new(
         format_args!("unpack the layer {layer}"),
         format_args!("{:.500}", error.to_string()),
     );
     match error.kind() {
-        PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull => failure.into(),
-        _ => Error::Unusable(failure.to_string()),
+        InvalidData | InvalidFilename | InvalidInput | Other | UnexpectedEof => {
+            Error::Unusable(failure.to_string())
+        }
+        _ => failure.into(),
     }
 }

@@ -15,9 +15,9 @@
 //! Left out: a pulled layer's archive is not kept, so other tools cannot copy images out of here.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -26,24 +26,23 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ContainerImage;
-use oci_spec::image::{Descriptor, ImageConfiguration, ImageIndex, ImageManifest, MediaType};
+use oci_spec::image::{Descriptor, ImageConfiguration, ImageIndex, ImageManifest};
 use parking_lot::Mutex;
-use quorumpi_api::image::{Digest, Name};
-use serde::{Serialize, de::DeserializeOwned};
+use quorumpi_api::image::Name;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{
-    Error, Image,
-    blob::{Draft, Scratch, sync_tree},
-    builtin::Recipe,
+    Image,
+    blob::Scratch,
     index::{Entry, Hold, Index, Origin, Parts},
     install::Turns,
-    unpack::{self, Powers},
+    unpack::Powers,
     user,
 };
 use crate::{
     failure::{Failure, Purpose, blocking},
-    layout::{self, names_in, write_durably},
+    layout::{self, write_durably},
 };
 
 pub const BLOBS: &str = "blobs/sha256";
@@ -61,6 +60,8 @@ pub struct Images {
     pub(super) index: Mutex<Index>,
     /// Held while `index.json` is rewritten.
     committing: Mutex<()>,
+    /// Held by a collection. A second would count what the first is removing as used.
+    pub(super) collecting: Mutex<()>,
     drafts_made: AtomicU64,
     listing: watch::Sender<Vec<ContainerImage>>,
 }
@@ -79,6 +80,7 @@ impl Images {
             turns: Turns::default(),
             index: Mutex::default(),
             committing: Mutex::default(),
+            collecting: Mutex::default(),
             drafts_made: AtomicU64::default(),
             listing: watch::Sender::default(),
         };
@@ -108,23 +110,6 @@ impl Images {
         self.listing.subscribe()
     }
 
-    /// The built-in image that a pod calls `reference`. A pod should not wait for a slow card, so
-    /// it uses a new one at once, from the page cache, while that is synced in the background.
-    pub async fn get(self: &Arc<Self>, reference: &str) -> Result<Image, Error> {
-        let recipe = Recipe::named(reference).ok_or_else(|| Error::Unknown(reference.into()))?;
-        let store = self.clone();
-        let (image, fresh) = blocking(move || store.load_or_assemble(&recipe)).await?;
-        if let Some(entry) = fresh {
-            let store = self.clone();
-            tokio::task::spawn_blocking(move || {
-                if let Err(failure) = store.sync_and_commit(entry) {
-                    tracing::warn!("{failure}; the image will be assembled again after a restart");
-                }
-            });
-        }
-        Ok(image)
-    }
-
     /// The image with this name, if it is here and whole.
     pub(super) async fn find(
         self: &Arc<Self>,
@@ -143,69 +128,6 @@ impl Images {
             Ok(image.ok().flatten())
         })
         .await
-    }
-
-    /// Removes all that no committed image uses. No container may be running.
-    pub fn sweep(&self) -> Result<(), Failure> {
-        self.remove_loose_parts(|| Ok(BTreeSet::new()))
-    }
-
-    /// Removes the parts that belong to no image, are not held, and lie under no container.
-    pub(super) fn remove_loose_parts(
-        &self,
-        in_use: impl Fn() -> Result<BTreeSet<String>, Failure>,
-    ) -> Result<(), Failure> {
-        let mut doomed = Vec::new();
-        let index = self.index.lock();
-        let mut needed = index.held();
-        needed.extend(index.entries.iter().flat_map(|entry| entry.parts.clone()));
-        // An earlier agent may have started a container, and died before it committed the image.
-        for digest in in_use()?.iter().filter_map(|id| id.parse::<Digest>().ok()) {
-            let manifest = read_json::<ImageManifest>(&self.root.join(BLOBS).join(digest.hex()));
-            let layers = manifest.iter().flat_map(ImageManifest::layers);
-            needed.extend(layers.map(|layer| layer.digest().digest().into()));
-            needed.insert(digest.hex().into());
-        }
-        for folder in [BLOBS, LAYERS].map(|folder| self.root.join(folder)) {
-            for name in names_in(&folder)?
-                .iter()
-                .filter(|name| !needed.contains(*name))
-            {
-                // It loses its name first, so that nobody finds half of it.
-                let (path, scratch) = (folder.join(name), self.scratch());
-                fs::rename(&path, &scratch.0).to(format_args!("remove {}", path.display()))?;
-                doomed.push(scratch);
-            }
-        }
-        drop(index);
-        drop(doomed);
-        Ok(())
-    }
-
-    /// Returns the image, and its entry if that has yet to be committed.
-    pub(super) fn load_or_assemble(
-        &self,
-        recipe: &Recipe,
-    ) -> Result<(Image, Option<Entry>), Failure> {
-        let mut index = self.index.lock();
-        let fingerprint = Some(recipe.fingerprint(&self.busybox)?);
-        let stored = index.touch(&recipe.name(), Origin::BuiltIn);
-        let stored = stored.filter(|entry| entry.recipe == fingerprint);
-        // The recipe is as good a cure for a damaged image as for a missing one.
-        if let Some(Ok(image)) = stored.map(|entry| self.load(&entry, &mut index)) {
-            return Ok((image, None));
-        }
-        let descriptor = recipe.assemble(self)?;
-        let manifest = read_json(&self.blob(&descriptor))?;
-        let entry = Entry {
-            name: Some(recipe.name()),
-            origin: Origin::BuiltIn,
-            recipe: fingerprint,
-            is_synced: false,
-            ..Entry::new(descriptor, &manifest)
-        };
-        index.enter(entry.clone());
-        Ok((self.load(&entry, &mut index)?, Some(entry)))
     }
 
     pub(super) fn load(&self, entry: &Entry, index: &mut Index) -> Result<Image, Failure> {
@@ -243,19 +165,6 @@ impl Images {
             bytes: entry.bytes,
             _hold: index.hold(entry.parts.clone()),
         })
-    }
-
-    /// Makes a built-in image outlive a power cut.
-    pub(super) fn sync_and_commit(&self, mut entry: Entry) -> Result<(), Failure> {
-        for folder in [BLOBS, LAYERS].map(|folder| self.root.join(folder)) {
-            let parts = entry.parts.iter().map(|part| folder.join(part));
-            let synced = parts
-                .filter(|part| part.exists())
-                .try_for_each(|part| sync_tree(&part));
-            synced.to(format_args!("sync {}", folder.display()))?;
-        }
-        entry.is_synced = true;
-        self.commit(|index| index.enter(entry))
     }
 
     /// Changes the index, and puts it on the disk unless it is as it was.
@@ -300,54 +209,9 @@ impl Images {
         let number = self.drafts_made.fetch_add(1, Ordering::Relaxed);
         Scratch(self.root.join(DRAFTS).join(number.to_string()))
     }
-
-    /// Stores what `write` writes, under its digest, without syncing it.
-    fn add_blob(
-        &self,
-        media_type: MediaType,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<Descriptor, Failure> {
-        let mut file = BufWriter::new(Draft::create(self.scratch())?);
-        let add = || -> io::Result<_> {
-            write(&mut file)?;
-            let draft = file.into_inner().map_err(|error| error.into_error())?;
-            let digest = oci_spec::image::Digest::try_from(draft.digest().to_string());
-            let blob = Descriptor::new(media_type, draft.size(), digest.map_err(io::Error::other)?);
-            // A committed blob must not give way to a copy that is not yet synced.
-            if !self.blob(&blob).exists() {
-                fs::rename(draft.path(), self.blob(&blob))?;
-            }
-            Ok(blob)
-        };
-        add().to(format_args!("write an image to {}", self.root.display()))
-    }
-
-    pub(super) fn add_json(
-        &self,
-        kind: MediaType,
-        value: &impl Serialize,
-    ) -> Result<Descriptor, Failure> {
-        self.add_blob(kind, |blob| Ok(serde_json::to_writer(blob, value)?))
-    }
-
-    /// Stores and unpacks the tar archive that `write` writes, without syncing it.
-    pub(super) fn add_layer(
-        &self,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<Descriptor, Failure> {
-        let layer = self.add_blob(MediaType::ImageLayer, write)?;
-        let (draft, path) = (self.scratch(), self.layer(&layer));
-        if !path.exists() {
-            File::open(self.blob(&layer))
-                .and_then(|archive| unpack::unpack(archive, &draft.0, &[], self.powers))
-                .and_then(|_| fs::rename(&draft.0, &path))
-                .to(format_args!("unpack a layer into {}", path.display()))?;
-        }
-        Ok(layer)
-    }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
     let read = || -> io::Result<T> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
     read().to(format_args!("read {}", path.display()))
 }

@@ -2,7 +2,7 @@ use std::{
     cell::Cell,
     collections::BTreeSet,
     fs,
-    io::{Read, Write},
+    io::{BufRead, BufReader, Write},
     net::TcpListener,
     path::Path,
 };
@@ -198,6 +198,10 @@ async fn the_least_recently_used_images_go_until_the_low_mark_and_none_that_is_n
     assert_eq!(collect(), "base first held imported moved running second");
     other.set(16);
     assert_eq!(collect(), "base first held imported moved running");
+    let lost = || Ok(BTreeSet::from(["lost".into()]));
+    let refusal = collect::collect(&store, &ImagesConfig::default(), || Ok(100), lost);
+    assert!(refusal.unwrap_err().to_string().contains("the index lacks"));
+    assert_eq!(files_in_layers(root.path()).len(), 6);
     other.set(99);
     assert_eq!(collect(), "base held imported running");
     assert!(find("first").await.is_none());
@@ -227,16 +231,17 @@ async fn a_manifest_without_end_is_given_up() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = listener.local_addr().unwrap().to_string();
     let server = std::thread::spawn(move || {
-        // The first request is the greeting. The second gets up to a gibibyte.
-        [0, 1024].map(|mebibytes| {
+        loop {
             let (mut stream, _) = listener.accept().unwrap();
-            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
-            stream
-                .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")
-                .unwrap();
-            let filler = vec![b' '; 1 << 20];
-            (0..mebibytes).all(|_| stream.write_all(&filler).is_ok())
-        })
+            let head = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: String = head.take_while(|line| !line.is_empty()).collect();
+            let answer = b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n";
+            stream.write_all(answer).unwrap();
+            if head.contains("/manifests/") {
+                let mebibyte = vec![b' '; 1 << 20];
+                return (0..1024).all(|_| stream.write_all(&mebibyte).is_ok());
+            }
+        }
     });
     let name = format!("{host}/app").parse().unwrap();
     let endpoint = ImagesConfig::default().origin(&host);
@@ -244,5 +249,24 @@ async fn a_manifest_without_end_is_given_up() {
     let refusal = repository.manifest(&name).await.unwrap_err();
     assert_eq!(refusal.to_string(), "its answer is far too long");
     let sent_all = tokio::task::spawn_blocking(|| server.join().unwrap());
-    assert_eq!(sent_all.await.unwrap(), [true, false]);
+    assert!(!sent_all.await.unwrap());
+}
+
+#[tokio::test]
+async fn an_errand_is_shared_and_ends_when_its_last_asker_leaves() {
+    let errands = errands::Errands::default();
+    let (alive, mut ended) = tokio::sync::mpsc::channel::<()>(1);
+    let endless = async move {
+        let _alive = alive;
+        std::future::pending().await
+    };
+    let mut first = Box::pin(errands.join("key", endless));
+    let mut second = Box::pin(errands.join("key", async { Ok(2) }));
+    assert!(futures::poll!(&mut first).is_pending() && futures::poll!(&mut second).is_pending());
+    drop(first);
+    tokio::task::yield_now().await;
+    assert!(futures::poll!(&mut second).is_pending() && !ended.is_closed());
+    drop(second);
+    assert_eq!(ended.recv().await, None);
+    assert_eq!(errands.join("key", async { Ok(3) }).await.unwrap(), 3);
 }
