@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::{
     Lab, Signal,
     registry::{Image, Layer},
-    signal, until,
+    run, signal, until,
 };
 
 const ONE_BOARD: &str = "--control-planes 1 --workers 0";
@@ -32,6 +32,15 @@ fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
     fastrand::fill(&mut noise);
     noise
+}
+
+/// Has skopeo copy an image out of a test's registry.
+fn skopeo_copy(lab: &Lab, image: &str, flags: &[&str], destination: &str) {
+    let mut skopeo = lab.command("skopeo");
+    skopeo
+        .args(["--insecure-policy", "copy", "--src-tls-verify=false"])
+        .args(flags);
+    run(skopeo.arg(format!("docker://{image}")).arg(destination)).unwrap();
 }
 
 impl Lab {

@@ -18,7 +18,7 @@ use serde_json::json;
 use super::{ONE_BOARD, STORE, noise, saying};
 use crate::harness::{
     Lab,
-    registry::{Layer, Registry},
+    registry::{Layer, Packing, Registry},
     until, until_ok,
 };
 
@@ -123,8 +123,7 @@ fn unused_images_make_way_when_the_disk_fills() {
     });
     // Packed, a layer of these is tiny, so only what it unpacks to counts.
     let filling = |name: &str, mebibytes: usize| {
-        let layer = Layer::packed_as(crate::harness::registry::Packing::Zstd)
-            .file(name, vec![1; mebibytes << 20]);
+        let layer = Layer::packed_as(Packing::Zstd).file(name, vec![1; mebibytes << 20]);
         registry.push(&format!("{name}:v1"), &saying("").under(layer))
     };
     let [running, older, newer] = ["running", "older", "newer"].map(|name| filling(name, 8));

@@ -1,10 +1,10 @@
 //! `quorumpi image`, with archives that skopeo writes.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{FOREIGN, STORE, noise, saying};
+use super::{FOREIGN, STORE, noise, saying, skopeo_copy};
 use crate::harness::{
     Lab, assert_mentions,
     registry::{Image, Layer, Registry},
@@ -17,14 +17,13 @@ fn save(lab: &Lab, image: &str, format: &str, name: &str) -> String {
         .path(&format!("{}.tar", fastrand::u64(..)))
         .display()
         .to_string();
-    let mut skopeo = Command::new("skopeo");
-    skopeo.args(["--insecure-policy", "copy", "--src-tls-verify=false"]);
-    skopeo.args((format == "oci").then_some("--all"));
-    skopeo.args([
-        format!("docker://{image}"),
-        format!("{format}-archive:{path}:{name}"),
-    ]);
-    run(skopeo.env("HOME", lab.path("")).env("NO_PROXY", "*")).unwrap();
+    let flags: &[&str] = if format == "oci" { &["--all"] } else { &[] };
+    skopeo_copy(
+        lab,
+        image,
+        flags,
+        &format!("{format}-archive:{path}:{name}"),
+    );
     path
 }
 
@@ -67,6 +66,8 @@ fn an_import_reaches_every_node_and_outlives_the_board_that_took_it() {
         |all| all["images"][0]["nodes"]["cp1"]["state"] == "away",
     );
     lab.must("add worker");
+    let late = |all: &Value| all["images"][0]["nodes"]["worker1"]["state"] == "ready";
+    until("worker1 to copy it unasked", || listing(&lab), late);
     lab.run_image("late", "class.test/app", &json!({"node": "worker1"}));
     assert_eq!(lab.output_of("late"), "first");
     lab.until_described("late", &["already present on machine"]);

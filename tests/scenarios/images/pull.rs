@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use tar::EntryType::{Link, Symlink};
 
-use super::{FOREIGN, ONE_BOARD, STORE, noise, saying};
+use super::{FOREIGN, ONE_BOARD, STORE, noise, saying, skopeo_copy};
 use crate::harness::{
     Lab, assert_mentions,
     registry::{Image, LAN_ADDRESS, Layer, Packing, Registry},
@@ -83,6 +83,21 @@ fn an_image_arrives_as_it_was_built_and_its_policy_says_when_it_is_pulled_again(
     assert_eq!(run("always", &moving, "Always"), "second");
     assert_eq!(run("never", &moving, "Never"), "second");
     assert_eq!(run("pinned", &id, "Always"), "first");
+
+    let docker = moving.replace("moving:latest", "docker:v1");
+    let flags = ["--all", "--format=v2s2", "--dest-tls-verify=false"];
+    let both = registry.push_index(
+        "both:v1",
+        &[
+            Image {
+                architecture: FOREIGN,
+                ..saying("foreign")
+            },
+            saying("docker"),
+        ],
+    );
+    skopeo_copy(&lab, &both, &flags, &format!("docker://{docker}"));
+    assert_eq!(run("docker", &docker, "Always"), "docker");
 
     let written = || {
         lab.shell("cp1", &format!("stat -c %y {STORE}/index.json"))
