@@ -1,5 +1,6 @@
 //! Logs, shells and forwarded ports, with kubectl and real containers.
 
+mod bench;
 mod client;
 mod logs;
 mod ports;
