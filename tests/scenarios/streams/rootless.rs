@@ -97,6 +97,10 @@ fn an_ordinary_users_lab_has_limits_in_a_delegated_cgroup_and_otherwise_says_so(
     );
     lab.start_pods(&[idle("free", json!({}))]);
     assert_has_shells(&lab, "free");
+    let grouped = json!({"securityContext": {"fsGroup": 2000}});
+    let grouped = pod("grouped", container("main", "true", json!({})), grouped);
+    lab.apply(&grouped.to_string()).unwrap();
+    lab.until_kubectl_says("get events", &["fsGroup 2000 does not exist on this node"]);
     lab.must("down");
 
     for words in ["doctor", "lab up"] {

@@ -175,7 +175,18 @@ fn make_folder(folder: &Path, memory: Option<Option<i64>>, group: Option<u32>) -
         folder,
         Permissions::from_mode(group.map_or(0o777, |_| 0o2777)),
     )?;
-    chown(folder, None, group)
+    give_to(folder, group)
+}
+
+/// Gives a file to the pod's `fsGroup`, if it has one.
+fn give_to(path: &Path, group: Option<u32>) -> io::Result<()> {
+    chown(path, None, group).map_err(|error| match (group, error.kind()) {
+        (Some(group), io::ErrorKind::InvalidInput) => io::Error::other(format!(
+            "fsGroup {group} does not exist on this node, whose agent runs in a user namespace that \
+             does not map it; remove fsGroup, or run the node as the real root"
+        )),
+        _ => error,
+    })
 }
 
 /// Makes a local-path volume's folder. What a pod syncs inside it is safe only once its name is.

@@ -11,11 +11,11 @@ use std::{
     fs::{self, Permissions},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io,
-    os::unix::fs::{PermissionsExt, chown, symlink},
+    os::unix::fs::{PermissionsExt, symlink},
     path::Path,
 };
 
-use super::contents::Contents;
+use super::{contents::Contents, give_to};
 use crate::{failure::if_present, tree::remove_tree};
 
 const LINK: &str = "..data";
@@ -38,7 +38,7 @@ pub fn write(folder: &Path, contents: &Contents, group: Option<u32>) -> io::Resu
             }
             let file = version.join(path);
             fs::write(&file, bytes)?;
-            chown(&file, None, group)?;
+            give_to(&file, group)?;
             fs::set_permissions(
                 file,
                 Permissions::from_mode(mode | group.map_or(0, |_| 0o440)),
