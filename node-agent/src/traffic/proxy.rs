@@ -47,7 +47,7 @@ pub fn check_nft() -> Result<(), MissingProgram> {
 pub async fn maintain(agent: &Agent, mut known: Feed) -> Result<Infallible, Failure> {
     let first = known.wait_for(Option::is_some).await.map(drop);
     first.to("follow the Services")?;
-    let _after_the_pulse = Handover(SocketAddrV4::new(agent.config.address, DNS_PORT));
+    let _after_the_pulse = Handover::new(&agent.config);
     let pulse = Pulse::open()?;
     tokio::select! {
         never = pulse.keep_up() => Ok(never),
@@ -55,14 +55,22 @@ pub async fn maintain(agent: &Agent, mut known: Feed) -> Result<Infallible, Fail
     }
 }
 
-/// When dropped, forgets the answered questions to this address. The kernel would remember each for
-/// half a minute, and send a new one that happened to come from the same port to an agent that has gone.
-struct Handover(SocketAddrV4);
+/// When dropped, forgets this agent's answered DNS questions. The kernel would remember each for half
+/// a minute, and send a new one that happened to come from the same port to an agent that has gone.
+pub struct Handover(SocketAddrV4);
+
+impl Handover {
+    pub fn new(config: &BoardConfig) -> Self {
+        Self(SocketAddrV4::new(config.address, DNS_PORT))
+    }
+}
 
 impl Drop for Handover {
     fn drop(&mut self) {
         let is_over = |flow: &Flow| {
-            flow.frontend.0 == Protocol::Udp && flow.target == self.0 && flow.is_answered
+            let is_answer = flow.source == self.0;
+            let is_answered = flow.target == self.0 && flow.is_answered;
+            flow.frontend.0 == Protocol::Udp && (is_answer || is_answered)
         };
         if let Err(failure) = conntrack::clear(is_over) {
             tracing::debug!("{failure}");

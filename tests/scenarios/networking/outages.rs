@@ -1,7 +1,7 @@
 //! What a client notices while things are updated, unplugged and restarted: nothing.
 
 use super::{fetch, ingress::at, peer::Peer};
-use crate::harness::{Lab, Signal, assert_mentions, signal, until};
+use crate::harness::{HELLO, Lab, Signal, assert_mentions, signal, until};
 
 /// A second's worth of the client's calls.
 const SECOND: usize = 50;
@@ -34,7 +34,12 @@ impl Lab {
 fn a_client_that_never_retries_sees_no_failed_request() {
     // A busy machine must not cost a node its lease, which is 3 s with `fast` timing.
     let lab = Lab::up("--timing upstream");
-    lab.hello();
+    // Nor must it take longer to spread the news of a pod's end than the pod waits for that.
+    let hello = std::fs::read_to_string(HELLO).unwrap();
+    assert_mentions(&hello, &["seconds: 3"]);
+    lab.apply(&hello.replace("seconds: 3", "seconds: 8"))
+        .unwrap();
+    lab.ready_pods(3);
     let [certificate, key] = lab.certificate("hello.test");
     lab.kubectl(&format!(
         "create secret tls hello --cert={certificate} --key={key}"

@@ -49,6 +49,7 @@ def resolve_by_tcp(name: str) -> None:
 
 
 def call(began: float, target: str, host: str, patience: float) -> None:
+    address = "DNS"
     try:
         address = resolve(target, patience) if target.endswith(".local") else target
         connection = http.client.HTTPConnection(address, timeout=patience)
@@ -56,7 +57,7 @@ def call(began: float, target: str, host: str, patience: float) -> None:
         response = connection.getresponse()
         say(f"{began} {response.status} {response.read().decode().strip()}")
     except (OSError, http.client.HTTPException) as error:
-        say(f"{began} failed {error!r}")
+        say(f"{began} failed at {address}: {error!r}")
 
 
 def steady(target: str, host: str, patience: str) -> None:

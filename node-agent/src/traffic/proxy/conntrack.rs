@@ -25,6 +25,7 @@ use crate::failure::{Failure, Purpose, if_present};
 /// One entry of the kernel's table.
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {
+    pub source: SocketAddrV4,
     pub frontend: Frontend,
     /// Where its packets really go.
     pub target: SocketAddrV4,
@@ -119,8 +120,9 @@ fn flow(entry: &[ConntrackAttribute]) -> Option<Flow> {
             _ => {}
         }
     }
-    let ((protocol, _, frontend), (_, target, _)) = (asked?, reply?);
+    let ((protocol, source, frontend), (_, target, _)) = (asked?, reply?);
     Some(Flow {
+        source,
         frontend: (protocol, frontend),
         target,
         is_answered,

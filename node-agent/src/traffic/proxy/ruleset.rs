@@ -23,7 +23,7 @@ use std::{
 };
 
 use ipnet::Ipv4Net;
-use quorumpi_api::service::RANGE;
+use quorumpi_api::service::{DNS_ADDRESS, RANGE};
 
 use super::plan::{Condition, Frontend, Plan, Steering};
 use crate::{
@@ -81,6 +81,8 @@ table ip quorumpi {{
   chain leaving {{
     type nat hook postrouting priority 100;
     oifname "lo" return
+    # An answer whose question was forgotten meanwhile must still come from where that went.
+    oifname "{BRIDGE}" ip saddr != {pods} udp sport {DNS_PORT} snat to {DNS_ADDRESS}:53
     {hairpins}
     ip saddr {pods} ip daddr != {pods} oifname != "{BRIDGE}" masquerade
     ip saddr != {pods} meta mark & {MAY_LEAVE:#x} != 0 masquerade

@@ -150,6 +150,7 @@ fn flows_to_a_pod_that_has_gone_are_stale_unless_they_are_open_connections() {
     let before = plan_for([web(json!({"ports": ports}), two_pods())]);
     let after = plan_for([web(json!({"ports": ports}), json!([pod(2, "cp1")]))]);
     let flow = |protocol, frontend: &str, target: &str, is_answered| Flow {
+        source: "10.244.1.9:40000".parse().unwrap(),
         frontend: (protocol, frontend.parse().unwrap()),
         target: target.parse().unwrap(),
         is_answered,
