@@ -89,6 +89,7 @@ for purpose in "$@"; do
         [ "$purpose" = demo ] || need python3 has python3
         [ "$purpose" = demo ] || need e2fsprogs has mke2fs
         [ "$purpose" = demo ] || need docker-registry has docker-registry
+        [ "$purpose" = demo ] || need redis-tools has redis-check-rdb
         [ "$purpose" = demo ] || need skopeo has skopeo
         [ "$purpose" = demo ] || need apache2-utils has htpasswd
         [ "$purpose" = demo ] || need openssl has openssl
@@ -162,5 +163,10 @@ exec >&2
 as_root apt-get update
 # shellcheck disable=SC2086 # One word for each package.
 [ -z "$packages" ] || apt_install $packages
+# The package starts a registry for the whole network. The tests start their own, on loopback.
+case "$packages " in *" docker-registry "*)
+    [ ! -d /run/systemd/system ] || as_root systemctl disable --now docker-registry
+    ;;
+esac
 # shellcheck disable=SC2086
 [ -z "$backports" ] || install_backports $backports

@@ -5,6 +5,7 @@
 
 mod address;
 mod agent;
+mod application;
 mod backups;
 mod bench;
 mod black_box;

@@ -97,7 +97,7 @@ impl Layer {
         self.entry(kind, [path, target], 0o777, &[])
     }
 
-    fn program(self, path: &str, source: impl AsRef<Path>) -> Self {
+    pub fn program(self, path: &str, source: impl AsRef<Path>) -> Self {
         self.entry(
             EntryType::Regular,
             [path, ""],
