@@ -42,7 +42,7 @@ await_conmons
 for_each_container delete --force
 await_conmons
 
-for mount in "$agent"/pods/*/containers/*/rootfs "$agent"/pods/*/net; do
+for mount in "$agent"/pods/*/containers/*/rootfs "$agent"/pods/*/mounts/* "$agent"/pods/*/net; do
     if mountpoint --quiet "$mount"; then
         umount --lazy "$mount"
     fi
