@@ -8,6 +8,9 @@ WITH_KUBECTL = kubectl="$$(scripts/kubectl.sh)" &&
 # The same for `ansible`, the folder that holds Ansible's programs.
 WITH_ANSIBLE = ansible="$$(scripts/ansible.sh)" &&
 
+# Without the tests' targets the programs would get other features, and all would be compiled twice.
+BUILD = cargo build --workspace --all-targets --locked
+
 # Runs the ignored scenarios whose names hold one of the given words, so many at a time.
 on_boards = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/debug" QUORUMPI_DIST="$(CURDIR)/dist" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads $(1) $(2)
@@ -53,7 +56,7 @@ demo:
 
 test:
 	@scripts/setup.sh test
-	cargo build --workspace --locked
+	$(BUILD)
 	$(WITH_KUBECTL) KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/debug" \
 		cargo test --workspace --locked
 ifdef QUORUMPI_WIRE_FIXTURES
@@ -103,7 +106,7 @@ dist-arm64 dist-amd64:
 
 test-playbooks:
 	@scripts/setup.sh test ansible
-	cargo build --workspace --locked
+	$(BUILD)
 	$(WITH_KUBECTL) $(WITH_ANSIBLE) ANSIBLE_PLAYBOOK="$$ansible/ansible-playbook" \
 		$(call on_boards,1,playbooks::)
 
@@ -111,7 +114,7 @@ test-pi: SCENARIO = pi::one_
 bench-qemu: SCENARIO = steadiness::
 test-pi bench-qemu: dist-arm64
 	@scripts/setup.sh test qemu
-	cargo build --workspace --locked
+	$(BUILD)
 	$(WITH_KUBECTL) $(call on_boards,1,$(SCENARIO))
 
 test-arm64:
@@ -120,7 +123,7 @@ test-arm64:
 test-boards: dist-arm64 test-arm64
 	@scripts/setup.sh test qemu ansible
 	packaging/bundle.sh arm64
-	cargo build --workspace --locked
+	$(BUILD)
 	$(WITH_KUBECTL) $(WITH_ANSIBLE) ANSIBLE_PLAYBOOK="$$ansible/ansible-playbook" \
 		$(call on_boards,1,$(CROWDS))
 	$(WITH_KUBECTL) $(call on_boards,2,pi:: qemu:: package:: $(CROWDS:%=--skip %))

@@ -81,6 +81,9 @@ struct Processes {
     attempt: u32,
     image: String,
     image_id: String,
+    /// As the image spells it.
+    #[serde(default)]
+    stop_signal: Option<String>,
     first: Identity,
     conmon: Identity,
 }
@@ -93,13 +96,17 @@ pub struct Container {
     pub image: String,
     /// Its image's digest.
     pub image_id: String,
+    stop_signal: Option<Signal>,
     first: Process,
     conmon: Process,
 }
 
 impl Container {
     /// Signals the container's first process. When that dies, the kernel kills all the others.
+    /// An image may name another signal to be sent in place of SIGTERM.
     pub fn signal(&self, signal: Signal) -> Result<(), Failure> {
+        let own = self.stop_signal.filter(|_| signal == Signal::SIGTERM);
+        let signal = own.unwrap_or(signal);
         self.first
             .signal(signal)
             .to(format_args!("send {signal} to {}", self.id))
@@ -280,6 +287,7 @@ impl Runtime {
             attempt: id.attempt,
             image: image.name,
             image_id: image.id,
+            stop_signal: image.config.stop_signal().clone(),
             first: Identity::from_file(&bundle.join("pid"))?,
             conmon: Identity::from_file(&bundle.join("conmon.pid"))?,
         };
@@ -342,5 +350,14 @@ fn open(id: &ContainerId, processes: Processes) -> Result<Container, Failure> {
         conmon: open(processes.conmon)?,
         image: processes.image,
         image_id: processes.image_id,
+        stop_signal: processes.stop_signal.as_deref().and_then(parse_signal),
     })
+}
+
+/// Reads `SIGQUIT`, `quit` or `3`. Real-time signals are not known.
+fn parse_signal(text: &str) -> Option<Signal> {
+    let name = format!("SIG{}", text.to_uppercase().trim_start_matches("SIG"));
+    name.parse()
+        .ok()
+        .or_else(|| text.parse::<i32>().ok()?.try_into().ok())
 }
