@@ -176,6 +176,8 @@ fn every_example_does_what_it_says() {
             .map(|file| file.unwrap().file_name().into_string().unwrap()),
     );
     names.retain(|name| name.ends_with(".yaml") && !name.starts_with("replica"));
+    // Its image is a public registry's. `application` runs it with one of its own.
+    names.retain(|name| name != "redis.yaml");
     for name in &names {
         lab.example(name);
     }

@@ -2,7 +2,7 @@
 
 mod ingress;
 mod names;
-mod outages;
+pub mod outages;
 pub mod peer;
 mod services;
 

@@ -8,7 +8,7 @@ use std::{
 use super::report;
 use crate::{
     harness::{Lab, Pod, Signal, signal, until},
-    networking::{EXAMPLE, FLOATING, peer::Peer},
+    networking::{EXAMPLE, FLOATING, outages::call_through_outages, peer::Peer},
 };
 
 /// How many times each thing is lost.
@@ -110,5 +110,14 @@ fn ingress_and_dns_answer_within_2_s_of_losing_their_board_or_agent() {
             lab.must(&format!("plug {leader} power"));
             time
         },
+    );
+}
+
+#[test]
+#[ignore = "it needs an idle machine; run it with `make bench`"]
+fn no_request_fails_with_the_default_timing_and_the_example_as_it_is() {
+    println!(
+        "{} calls, of which none failed",
+        call_through_outages("fast", 3)
     );
 }

@@ -32,12 +32,17 @@ impl Lab {
 
 #[test]
 fn a_client_that_never_retries_sees_no_failed_request() {
-    // A busy machine must not cost a node its lease, which is 3 s with `fast` timing.
-    let lab = Lab::up("--timing upstream");
-    // Nor must it take longer to spread the news of a pod's end than the pod waits for that.
+    // A busy machine must not cost a node its lease, which is 3 s with `fast` timing. Nor must it take
+    // longer to spread the news of a pod's end than the pod waits for that.
+    call_through_outages("upstream", 8);
+}
+
+/// Gives the number of calls, all of which were answered.
+pub fn call_through_outages(timing: &str, pre_stop_seconds: u32) -> usize {
+    let lab = Lab::up(&format!("--timing {timing}"));
     let hello = std::fs::read_to_string(HELLO).unwrap();
     assert_mentions(&hello, &["seconds: 3"]);
-    lab.apply(&hello.replace("seconds: 3", "seconds: 8"))
+    lab.apply(&hello.replace("seconds: 3", &format!("seconds: {pre_stop_seconds}")))
         .unwrap();
     lab.ready_pods(3);
     let [certificate, key] = lab.certificate("hello.test");
@@ -97,4 +102,5 @@ fn a_client_that_never_retries_sees_no_failed_request() {
 
     let failed = Vec::from_iter(calls.iter().filter(|call| !call.contains(" 200 hello v")));
     assert!(failed.is_empty(), "of {} calls: {failed:#?}", calls.len());
+    calls.len()
 }

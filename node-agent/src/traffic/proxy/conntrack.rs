@@ -6,8 +6,10 @@
 //! board try another. Once such a flow is forgotten, its next packet meets the rules afresh.
 
 use std::{
+    collections::HashSet,
     io,
     net::{IpAddr, SocketAddrV4},
+    time::Duration,
 };
 
 use netlink_packet_core::{
@@ -21,6 +23,9 @@ use rtnetlink::sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
 
 use super::plan::{Frontend, Plan, Protocol};
 use crate::failure::{Failure, Purpose, if_present};
+
+/// How long a connection must stay unanswered to count as knocking in vain.
+const HANDSHAKE: Duration = Duration::from_millis(200);
 
 /// One entry of the kernel's table.
 #[derive(Clone, Copy, Debug)]
@@ -51,25 +56,46 @@ pub fn clear(is_stale: impl Fn(&Flow) -> bool) -> Result<(), Failure> {
     let work = || {
         let socket = Socket::new(NETLINK_NETFILTER)?;
         socket.connect(&SocketAddr::new(0, 0))?;
-        let mut stale = Vec::new();
-        ask(
-            &socket,
-            ConntrackMessage::Get(vec![]),
-            NLM_F_DUMP,
-            |mut entry| {
-                if flow(&entry).as_ref().is_some_and(&is_stale) {
-                    entry.retain(|part| matches!(part, ConntrackAttribute::CtaTupleOrig(_)));
-                    stale.push(entry);
-                }
-            },
-        )?;
+        let mut stale = list(&socket, &is_stale)?;
+        // A handshake that is merely under way looks the same, and would be cut off from its answer.
+        if stale
+            .iter()
+            .any(|(flow, _)| flow.frontend.0 != Protocol::Udp)
+        {
+            std::thread::sleep(HANDSHAKE);
+            let earlier = std::mem::replace(&mut stale, list(&socket, &is_stale)?);
+            let earlier = HashSet::<_>::from_iter(earlier.iter().map(|(flow, _)| flow.source));
+            stale.retain(|(flow, _)| {
+                flow.frontend.0 == Protocol::Udp || earlier.contains(&flow.source)
+            });
+        }
         // One may have ended by itself meanwhile.
         let forget = |entry| ask(&socket, ConntrackMessage::Delete(entry), NLM_F_ACK, drop);
         stale
             .into_iter()
-            .try_for_each(|entry| if_present(forget(entry)).map(drop))
+            .try_for_each(|(_, entry)| if_present(forget(entry)).map(drop))
     };
     work().to("clear stale flows, which needs the kernel's `nf_conntrack_netlink` module")
+}
+
+/// The flows that are `wanted`, each with what names it to the kernel.
+fn list(
+    socket: &Socket,
+    wanted: impl Fn(&Flow) -> bool,
+) -> io::Result<Vec<(Flow, Vec<ConntrackAttribute>)>> {
+    let mut found = Vec::new();
+    ask(
+        socket,
+        ConntrackMessage::Get(vec![]),
+        NLM_F_DUMP,
+        |mut entry| {
+            if let Some(flow) = flow(&entry).filter(&wanted) {
+                entry.retain(|part| matches!(part, ConntrackAttribute::CtaTupleOrig(_)));
+                found.push((flow, entry));
+            }
+        },
+    )?;
+    Ok(found)
 }
 
 /// Sends a request, and gives `each` the entries of the answer.
