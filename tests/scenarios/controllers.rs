@@ -216,7 +216,7 @@ fn every_example_does_what_it_says() {
         "get cronjob chime -o jsonpath={.status}",
         &["lastSuccessfulTime"],
     );
-    lab.kubectl("drain worker1 --ignore-daemonsets --force --timeout=90s");
+    lab.kubectl("drain worker1 --ignore-daemonsets --delete-emptydir-data --force --timeout=90s");
     let left = Vec::from_iter(lab.pods().into_iter().filter(|pod| pod.node == "worker1"));
     assert!(
         left.len() == 1 && left[0].name.starts_with("everywhere"),
