@@ -31,6 +31,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: spec.nodeName
           readinessProbe:
             httpGet:

@@ -93,6 +93,12 @@ impl<K> Clone for Cache<K> {
 impl<K: Cacheable> Cache<K> {
     /// Starts following the objects in `scope`.
     pub fn start(client: Client, scope: Scope) -> Self {
+        let path = K::url_path(&(), scope.namespace.as_deref());
+        Self::start_at(client, path, scope.fields)
+    }
+
+    /// Starts following the objects at a URL's path, which need only have the shape of a `K`.
+    pub fn start_at(client: Client, path: String, fields: Option<String>) -> Self {
         let shared = Arc::new(Shared {
             state: watch::Sender::new(State {
                 snapshot: Snapshot::default(),
@@ -102,7 +108,7 @@ impl<K: Cacheable> Cache<K> {
             relists_asked: watch::Sender::new(1),
         });
         Self(Arc::new(Running {
-            _follower: Task::spawn(follow::follow(client, scope, shared.clone())),
+            _follower: Task::spawn(follow::follow(client, path, fields, shared.clone())),
             shared,
         }))
     }

@@ -80,6 +80,8 @@ Examples:
     Kubeconfig(kubeconfig::Args),
     /// Make, list and delete the tokens with which boards join
     Token(token::Args),
+    /// Give a student a namespace and a kubeconfig for it, or take that away
+    Student(crate::student::Args),
     /// Get this board's certificates from the cluster, with a token
     Join(join::Args),
     /// Say whether this board is a control-plane board or a worker

@@ -60,6 +60,9 @@ pub async fn find(cluster: &ClusterArg) -> Result<(Client, String)> {
     }
     let found = named.and_then(|named| named.map_or_else(Kubeconfig::read, Ok));
     connect(found.map_err(|error| {
+        // The lines after the first quote the file, which holds keys.
+        let error = error.to_string();
+        let error = error.lines().next().unwrap_or_default();
         anyhow!(
             "cannot find the cluster: {error}; pass --kubeconfig or set KUBECONFIG. \
              `quorumpi lab kubeconfig` prints a lab's"

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use quorumpi_api::config::{API_PORT, BoardConfig};
+use serde_json::json;
 
 use crate::{client::BoardArg, pki, terminal};
 
@@ -24,7 +25,8 @@ pub struct Args {
     board: BoardArg,
 }
 
-fn https_url(text: &str) -> Result<String, &'static str> {
+/// Reads an API server's URL from the command line.
+pub fn https_url(text: &str) -> Result<String, &'static str> {
     match text.parse::<Uri>() {
         Ok(url) if url.scheme_str() == Some("https") => Ok(text.into()),
         _ => Err("write it like https://10.76.0.11:6443"),
@@ -53,11 +55,33 @@ pub fn for_administrator(config: &BoardConfig, server: &str) -> Result<String> {
     );
     let admin = pki::authority(config)?.administrator()?;
     let ca = config.pki().ca_identity()?.certificate;
-    let [ca, certificate, key] =
-        [ca, admin.certificate, admin.key].map(|pem| BASE64_STANDARD.encode(pem));
+    let [certificate, key] = [admin.certificate, admin.key].map(|pem| BASE64_STANDARD.encode(pem));
+    let credentials = [
+        ("client-certificate-data", certificate),
+        ("client-key-data", key),
+    ];
+    Ok(compose(server, &ca, "quorumpi-admin", &credentials, None))
+}
+
+/// A kubeconfig with one user, who starts in `namespace`. `ca` is PEM.
+pub fn compose(
+    server: &str,
+    ca: &str,
+    user: &str,
+    credentials: &[(&str, String)],
+    namespace: Option<&str>,
+) -> String {
     // A JSON string is a YAML one, whatever it holds.
-    let server = serde_json::to_string(server)?;
-    Ok(format!(
+    let (server, ca) = (json!(server), BASE64_STANDARD.encode(ca));
+    let namespace = namespace
+        .map(|name| format!("    namespace: {}\n", json!(name)))
+        .unwrap_or_default();
+    let credentials = String::from_iter(
+        credentials
+            .iter()
+            .map(|(field, value)| format!("    {field}: {value}\n")),
+    );
+    format!(
         "apiVersion: v1
 kind: Config
 current-context: quorumpi
@@ -65,17 +89,15 @@ contexts:
 - name: quorumpi
   context:
     cluster: quorumpi
-    user: quorumpi-admin
-clusters:
+    user: {user}
+{namespace}clusters:
 - name: quorumpi
   cluster:
     server: {server}
     certificate-authority-data: {ca}
 users:
-- name: quorumpi-admin
+- name: {user}
   user:
-    client-certificate-data: {certificate}
-    client-key-data: {key}
-"
-    ))
+{credentials}"
+    )
 }

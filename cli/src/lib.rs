@@ -20,6 +20,7 @@ mod recover;
 mod role;
 mod self_test;
 mod status;
+mod student;
 mod terminal;
 mod token;
 mod trace;
@@ -45,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(&args),
         Command::Kubeconfig(args) => kubeconfig::run(&args),
         Command::Token(args) => block_on(token::run(args)),
+        Command::Student(args) => block_on(student::run(args)),
         Command::Join(args) => block_on(join::run(&args)),
         Command::Role(args) => role::run(&args),
         Command::SelfTest(args) => block_on(self_test::run(args)),

@@ -25,15 +25,18 @@ KINDS = {
     "api/v1": "Binding ConfigMap DeleteOptions Endpoints Event Eviction LimitRange Namespace Node "
     "PersistentVolume PersistentVolumeClaim Pod ReplicationController ResourceQuota Scale Secret "
     "Service ServiceAccount TokenRequest",
+    "apis/apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "apis/apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
-    "apis/authentication.k8s.io/v1": "SelfSubjectReview",
-    "apis/authorization.k8s.io/v1": "SelfSubjectAccessReview SelfSubjectRulesReview",
+    "apis/authentication.k8s.io/v1": "SelfSubjectReview TokenReview",
+    "apis/authorization.k8s.io/v1": "LocalSubjectAccessReview SelfSubjectAccessReview "
+    "SelfSubjectRulesReview SubjectAccessReview",
     "apis/autoscaling/v1": "HorizontalPodAutoscaler",
     "apis/autoscaling/v2": "HorizontalPodAutoscaler",
     "apis/batch/v1": "CronJob Job",
     "apis/coordination.k8s.io/v1": "Lease",
     "apis/discovery.k8s.io/v1": "EndpointSlice",
-    "apis/networking.k8s.io/v1": "Ingress IngressClass",
+    "apis/events.k8s.io/v1": "Event",
+    "apis/networking.k8s.io/v1": "Ingress IngressClass NetworkPolicy",
     "apis/policy/v1": "PodDisruptionBudget",
     "apis/rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
     "apis/scheduling.k8s.io/v1": "PriorityClass",
@@ -44,6 +47,8 @@ KINDS = {
 SCALARS = {
     "FieldsV1": "json",
     "IntOrString": "int-or-string",
+    # It contains itself, and the table must have no cycles. `custom::structure` checks it.
+    "JSONSchemaProps": "json",
     "MicroTime": "microtime",
     "Quantity": "quantity",
     "RawExtension": "json",
@@ -56,10 +61,11 @@ SCALARS = {
 PLAIN_NUMBERS = re.compile(
     r"""\w+\.(generation|observedGeneration|minReadySeconds|paused|hostNetwork|hostPID|hostIPC
         |stdin|stdinOnce|tty|hostPort|readOnly|unschedulable|signal|nodePort|healthCheckNodePort
+        |preserveUnknownFields|deprecated|authenticated
         |publishNotReadyAddresses|globalDefault|denied|sslEnabled|chapAuth\w+|sizeBytes)
     | Probe\.(initialDelaySeconds|timeoutSeconds|periodSeconds|\w+Threshold)
     | \w+VolumeSource\.partition | Event(Series)?\.count | ScaleSpec\.replicas
-    | ServiceBackendPort\.number
+    | ServiceBackendPort\.number | CustomResourceColumnDefinition\.priority | Event\.deprecatedCount
     | JobStatus\.(active|succeeded|failed) | DaemonSetStatus\.\w*[nN]umber\w+
     | (Deployment|ReplicaSet|StatefulSet|ReplicationController)Status\.(?!terminating)\w*[rR]eplicas
     """,
@@ -77,7 +83,7 @@ HEADER = """\
 
 def fold(name: str) -> str:
     """A spelling on which JSON's podIPs and Rust's pod_i_ps agree."""
-    return name.replace("_", "").lower()
+    return name.replace("_", "").replace("-", "").lower()
 
 
 def short(name: str) -> str:

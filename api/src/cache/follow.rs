@@ -17,7 +17,7 @@ use kube::{
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Cacheable, Key, Scope, Shared, State, revision_of};
+use super::{Cacheable, Key, Shared, State, revision_of};
 
 /// The least time between the starts of two watches, or of two tries at a list.
 const RETRY: Duration = Duration::from_millis(100);
@@ -68,12 +68,17 @@ struct Follower<K> {
 }
 
 /// Keeps `shared` up to date for ever.
-pub(super) async fn follow<K: Cacheable>(client: Client, scope: Scope, shared: Arc<Shared<K>>) {
+pub(super) async fn follow<K: Cacheable>(
+    client: Client,
+    path: String,
+    fields: Option<String>,
+    shared: Arc<Shared<K>>,
+) {
     let mut asked = shared.relists_asked.subscribe();
     let mut follower = Follower {
         client,
-        request: Request::new(K::url_path(&(), scope.namespace.as_deref())),
-        fields: scope.fields,
+        request: Request::new(path),
+        fields,
         shared,
         failing_since: None,
     };
@@ -101,7 +106,7 @@ pub(super) async fn follow<K: Cacheable>(client: Client, scope: Scope, shared: A
                 if follower.failing_since.is_none() {
                     tracing::info!(
                         "cannot follow {}, and keeps trying: {error}",
-                        K::plural(&())
+                        follower.request.url_path
                     );
                 }
                 let outage = follower

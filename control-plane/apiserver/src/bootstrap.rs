@@ -5,6 +5,9 @@
 //! is given any of its `laterRules` that it lacks, which is how one from an earlier release learns
 //! of new kinds.
 //!
+//! `view`, `edit` and `admin` gather their rules from the roles that are labelled for them. One from a
+//! release without aggregation first hands its rules to such a role, so none is lost.
+//!
 //! Left out: upstream puts back every rule, even one that an administrator has taken away.
 
 use std::{
@@ -12,20 +15,17 @@ use std::{
     time::Duration,
 };
 
-use axum::body::Body;
 use futures::future::try_join_all;
-use http::Request;
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 
 use crate::{
     Server,
-    auth::{MASTERS_GROUP, User},
     call::Call,
     error::{ApiError, Result},
-    kinds::RESOURCES,
+    kinds::{CLUSTER_ROLES, RESOURCES},
     object::Object,
-    route::{Query, Route, Verb},
+    route::Route,
     verbs,
 };
 
@@ -53,49 +53,80 @@ async fn attempt(server: &Arc<Server>) -> Result<()> {
     let objects: Vec<Value> =
         serde_saphyr::from_str(include_str!("bootstrap.yaml")).map_err(ApiError::internal)?;
     // Concurrent writes share one sync of the disk.
-    try_join_all(objects.iter().map(|object| ensure(server, object))).await?;
+    try_join_all(objects.iter().map(|object| set_up(server, object.clone()))).await?;
     Ok(())
+}
+
+fn take(object: &mut Value, field: &str) -> Option<Value> {
+    object.as_object_mut()?.remove(field)
+}
+
+/// Creates an object, and the role that gathers its rules if it names one under `gatheredBy`.
+async fn set_up(server: &Arc<Server>, mut object: Value) -> Result<()> {
+    let Some(mut gatherer) = take(&mut object, "gatheredBy") else {
+        return ensure(server, &object).await;
+    };
+    let name = gatherer["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
+    let stored = server.store.local().get(&CLUSTER_ROLES.key("", &name));
+    let stored: Option<Value> = stored
+        .map(|entry| serde_json::from_slice(&entry.value))
+        .transpose()?;
+    let outdated = stored.filter(|role| role["aggregationRule"].is_null() && is_kept_up(role));
+    if let Some(role) = &outdated {
+        object["rules"] = role["rules"].clone();
+    }
+    ensure(server, &object).await?;
+    // It starts with the rules that it will gather, so that it works before any controller runs.
+    gatherer["rules"] = object["rules"].clone();
+    add_rules(&mut gatherer, &object["laterRules"]);
+    match outdated {
+        Some(_) => amend(server, &name, |role| json_patch::merge(role, &gatherer)).await,
+        None => ensure(server, &gatherer).await,
+    }
 }
 
 /// Creates an object unless it exists, by the same path as any user's.
 pub async fn ensure(server: &Arc<Server>, object: &Value) -> Result<()> {
     let mut object = object.clone();
-    let later = object
-        .as_object_mut()
-        .and_then(|fields| fields.remove("laterRules"));
+    let later = take(&mut object, "laterRules");
     later.iter().for_each(|rules| add_rules(&mut object, rules));
     let resource = RESOURCES
-        .into_iter()
+        .iter()
         .find(|resource| object["kind"] == resource.kind);
-    let route = Route {
-        verb: Verb::Create,
-        resource: resource.ok_or_else(ApiError::no_route)?,
-        namespace: String::new(),
-        name: String::new(),
-        subresource: None,
-    };
-    let user = User::new("system:apiserver", [MASTERS_GROUP.into()]);
-    let query = Query::new(Some("fieldValidation=Strict"));
-    let (head, body) = Request::new(Body::from(object.to_string())).into_parts();
-    let mut call = Call::receive(server.clone(), user, route, query, head, body).await?;
-    match verbs::write::create(&call).await {
-        Err(error) if error.reason != "AlreadyExists" => Err(error),
-        Err(_) if later.is_some() => {
-            call.route.name = object["metadata"]["name"]
-                .as_str()
-                .unwrap_or_default()
-                .into();
-            let complete = |role: &Object| {
-                let mut role = role.to_value()?;
-                if role["metadata"]["annotations"][AUTOUPDATE] != "false" {
-                    later.iter().for_each(|rules| add_rules(&mut role, rules));
-                }
-                Object::from_value(role)
-            };
-            verbs::write::modify(&call, complete).await.map(drop)
+    let route = Route::to_create(resource.ok_or_else(ApiError::no_route)?, "");
+    let call = Call::of_the_server(server, route, object.to_string()).await?;
+    match (verbs::write::create(&call).await, later) {
+        (Err(error), _) if error.reason != "AlreadyExists" => Err(error),
+        (Err(_), Some(rules)) => {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            amend(server, name, |role| add_rules(role, &rules)).await
         }
         _ => Ok(()),
     }
+}
+
+fn is_kept_up(role: &Value) -> bool {
+    role["metadata"]["annotations"][AUTOUPDATE] != "false"
+}
+
+/// Changes a built-in cluster role, unless an administrator has asked that it be left alone.
+async fn amend(server: &Arc<Server>, name: &str, change: impl Fn(&mut Value)) -> Result<()> {
+    let route = Route {
+        name: name.into(),
+        ..Route::to_create(&CLUSTER_ROLES, "")
+    };
+    let call = Call::of_the_server(server, route, String::new()).await?;
+    let amended = |role: &Object| {
+        let mut role = role.to_value()?;
+        if is_kept_up(&role) {
+            change(&mut role);
+        }
+        Object::from_value(role)
+    };
+    verbs::write::modify(&call, amended).await.map(drop)
 }
 
 fn add_rules(role: &mut Value, wanted: &Value) {

@@ -23,7 +23,7 @@
 # A role from an earlier release is given the `laterRules` that it lacks. So put a new rule there,
 # and change none.
 
-# Roles for people. The last three are meant to be bound within a namespace.
+# Roles for people. `view`, `edit` and `admin` are meant to be bound within a namespace.
 
 - kind: ClusterRole
   metadata: {name: cluster-admin}
@@ -31,7 +31,16 @@
     - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
     - {nonResourceURLs: ["*"], verbs: ["*"]}
 - kind: ClusterRole
-  metadata: {name: view}
+  metadata:
+    name: "system:aggregate-to-view"
+    labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+  gatheredBy:
+    kind: ClusterRole
+    metadata:
+      name: view
+      labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+    aggregationRule:
+      clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}}]
   rules:
     - &view-core
       apiGroups: [""]
@@ -84,8 +93,19 @@
       apiGroups: [""]
       resources: [persistentvolumeclaims, persistentvolumeclaims/status]
       verbs: *read
+    - &view-policies {apiGroups: [events.k8s.io, networking.k8s.io], resources: [events, networkpolicies], verbs: *read}
+    - &view-project {apiGroups: [project.openshift.io], resources: [projects], verbs: [get]}
 - kind: ClusterRole
-  metadata: {name: edit}
+  metadata:
+    name: "system:aggregate-to-edit"
+    labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+  gatheredBy:
+    kind: ClusterRole
+    metadata:
+      name: edit
+      labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+    aggregationRule:
+      clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}}]
   rules:
     - *view-core
     - *view-apps
@@ -127,8 +147,18 @@
       verbs: *all
     - &edit-claims {apiGroups: [""], resources: [persistentvolumeclaims], verbs: *all}
     - &streams {apiGroups: [""], resources: [pods/attach, pods/exec, pods/portforward], verbs: [create, get]}
+    - *view-project
+    - &edit-policies {apiGroups: [events.k8s.io, networking.k8s.io], resources: [events, networkpolicies], verbs: *all}
 - kind: ClusterRole
-  metadata: {name: admin}
+  metadata:
+    name: "system:aggregate-to-admin"
+    labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+  gatheredBy:
+    kind: ClusterRole
+    metadata:
+      name: admin
+    aggregationRule:
+      clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}}]
   rules:
     - *view-core
     - *view-apps
@@ -147,6 +177,21 @@
     - *edit-traffic
     - *edit-claims
     - *streams
+    - *edit-policies
+    - {apiGroups: [project.openshift.io], resources: [projects], verbs: [delete, get]}
+    - {apiGroups: [authorization.k8s.io], resources: [localsubjectaccessreviews], verbs: [create]}
+
+# Roles that are bound to nobody until an administrator says so.
+
+- kind: ClusterRole
+  metadata: {name: self-provisioner}
+  rules:
+    - {apiGroups: [project.openshift.io], resources: [projectrequests], verbs: [create]}
+- kind: ClusterRole
+  metadata: {name: "system:auth-delegator"}
+  rules:
+    - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+    - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 
 # Roles for everyone. The router opens these URLs by itself, since they must work before any role
 # can be read. The rules let `kubectl auth can-i` say so.
@@ -167,6 +212,9 @@
       resources: [selfsubjectaccessreviews, selfsubjectrulesreviews]
       verbs: [create]
     - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}
+  laterRules:
+    - {apiGroups: [project.openshift.io], resources: [projectrequests, projects], verbs: [list]}
+    - {apiGroups: [user.openshift.io], resources: [users], resourceNames: ["~"], verbs: [get]}
 
 # Roles for the cluster's own parts.
 
@@ -206,6 +254,7 @@
     - apiGroups: ["", discovery.k8s.io]
       resources: [configmaps, endpoints, endpointslices, persistentvolumeclaims, persistentvolumes, services]
       verbs: [create]
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [escalate]}
 - kind: ClusterRole
   metadata: {name: "quorumpi:member"}
   rules:

@@ -1,5 +1,5 @@
-//! One authorized request on a resource, and the steps that every verb shares: decoding its body,
-//! reading its object and committing its write.
+//! One authorized request on a resource, and the steps that every verb shares: reading its object,
+//! committing its write and warning its user. [`decode`](crate::decode) adds the reading of its body.
 
 use std::sync::Arc;
 
@@ -10,8 +10,6 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
 use quorumpi_api::lease::{FENCE_HEADER, Fence};
 use quorumpi_store::{self as store, Entry, Revision, Write};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
@@ -20,11 +18,11 @@ use crate::{
     error::{ApiError, Result},
     kinds::LEASES,
     limits::*,
-    object::Object,
+    options,
     output::Format,
     patch::PatchType,
     route::{Query, Route, Verb},
-    schema::{Message, conform::conform, protobuf},
+    share::Share,
     tunnel::Upgrade,
 };
 
@@ -40,7 +38,12 @@ pub struct Call {
     pub dry_run: bool,
     pub body: Bytes,
     pub upgrade: Option<Upgrade>,
-    media_type: String,
+    pub media_type: String,
+    pub patch_type: Option<PatchType>,
+    /// The name under which its fields are owned.
+    pub manager: String,
+    /// The share of the server that it counts against, if it came over the network.
+    pub share: Option<Arc<Share>>,
     fence: Option<Fence>,
     warnings: Mutex<Vec<String>>,
 }
@@ -73,15 +76,30 @@ impl Call {
         let header = |name| head.headers.get(name).map(lossy).unwrap_or_default();
         let content_type = header(header::CONTENT_TYPE);
         let media_type = content_type.split(';').next().unwrap_or_default();
+        let media_type = media_type.trim().to_ascii_lowercase();
+        let patch_type = (route.verb == Verb::Patch)
+            .then(|| PatchType::named(&media_type, route.custom.is_some()));
+        let patch_type = patch_type.transpose()?;
+        options::check(route.verb, patch_type, &query)?;
+        let program = header(header::USER_AGENT);
+        let program = program.split('/').next().filter(|name| !name.is_empty());
+        let manager = query
+            .text("fieldManager")
+            .or(user.own_part())
+            .or(program)
+            .unwrap_or("unknown");
         Ok(Self {
+            manager: manager[..manager.floor_char_boundary(MAX_MANAGER_BYTES)].into(),
+            share: head.extensions.get().cloned(),
             format: Format::negotiate(&header(header::ACCEPT), &query)?,
-            dry_run: is_dry_run(query.text("dryRun"))?,
+            dry_run: query.text("dryRun").is_some(),
             body: if route.verb.is_read() {
                 Bytes::new()
             } else {
                 read_body(body, MAX_BODY_BYTES).await?
             },
-            media_type: media_type.trim().to_ascii_lowercase(),
+            media_type,
+            patch_type,
             warnings: Mutex::default(),
             server,
             user,
@@ -92,129 +110,16 @@ impl Call {
         })
     }
 
-    /// The body as JSON, in whichever encoding it came.
-    pub fn body_value(&self) -> Result<Value> {
-        let decoded = match self.media_type.as_str() {
-            "" | "application/json" => {
-                serde_json::from_slice(&self.body).map_err(|e| e.to_string())
-            }
-            "application/yaml" => {
-                // Manifests write file modes as `0644`.
-                let options = serde_saphyr::options! { legacy_octal_numbers: true };
-                serde_saphyr::from_slice_with_options(&self.body, options)
-                    .map_err(|e| e.to_string())
-            }
-            protobuf::MEDIA_TYPE => protobuf::decode(&self.body).map_err(|e| e.to_string()),
-            other => {
-                return Err(ApiError::unsupported_media(format!(
-                    "a body cannot be {other:?}; send application/json, application/yaml or {}",
-                    protobuf::MEDIA_TYPE
-                )));
-            }
-        };
-        decoded.map_err(|why| {
-            ApiError::bad_request(format!("cannot decode the request's body: {why}"))
-        })
+    /// Whether this is a server-side apply.
+    pub fn is_apply(&self) -> bool {
+        self.patch_type == Some(PatchType::Apply)
     }
 
-    /// The body, which must be a `message`.
-    pub fn decode(&self, message: &'static Message) -> Result<Object> {
-        self.check(self.body_value()?, message)
-    }
-
-    /// The body, which must be a `K`, without the status that is the server's to fill in.
-    pub fn decode_as<K: k8s_openapi::Resource + DeserializeOwned>(&self) -> Result<K> {
-        let message = Message::of_kind(K::API_VERSION, K::KIND).ok_or_else(ApiError::no_route)?;
-        let mut object = self.decode(message)?;
-        object.rest.remove("status");
-        object.to_typed()
-    }
-
-    /// What an update or a patch wants in place of `current`, which is a `message`.
-    pub fn desired(&self, current: &Object, message: &'static Message) -> Result<Object> {
-        if self.route.verb == Verb::Update {
-            return self.decode(message);
-        }
-        let mut value = current.to_value()?;
-        PatchType::from_media_type(&self.media_type)?.apply(&self.body, &mut value, message)?;
-        self.check(value, message)
-    }
-
-    /// Refuses a patch of an unknown format, whether or not its object exists.
-    pub fn check_patch_type(&self) -> Result<()> {
-        if self.route.verb == Verb::Patch {
-            PatchType::from_media_type(&self.media_type)?;
-        }
-        Ok(())
-    }
-
-    /// Checks that `value` is a `message`, and that it is the object that the URL names.
-    fn check(&self, mut value: Value, message: &'static Message) -> Result<Object> {
-        let (kind, api_version) = (message.kind(), message.api_version().unwrap_or_default());
-        let refuse = |why| self.misshapen(kind, why);
-        for (field, expected) in [("kind", kind), ("apiVersion", api_version)] {
-            if let Some(given) = value[field]
-                .as_str()
-                .filter(|g| !g.is_empty() && *g != expected)
-            {
-                return Err(refuse(format!(
-                    "its {field} is {given:?}, and must be {expected:?}"
-                )));
-            }
-        }
-        let unknown = conform(&mut value, message).map_err(|error| refuse(error.to_string()))?;
-        let unknown = unknown
-            .iter()
-            .take(MAX_REMARKS)
-            .map(|path| format!("unknown field {path:?}"));
-        let unknown: Vec<String> = unknown.collect();
-        match self.query.text("fieldValidation").unwrap_or("Warn") {
-            "Strict" if !unknown.is_empty() => {
-                return Err(refuse(format!(
-                    "strict decoding error: {}",
-                    unknown.join(", ")
-                )));
-            }
-            "Warn" => unknown.into_iter().for_each(|warning| self.warn(warning)),
-            "Strict" | "Ignore" => {}
-            _ => {
-                return Err(ApiError::bad_request(
-                    "fieldValidation must be Ignore, Warn or Strict",
-                ));
-            }
-        }
-        (value["kind"], value["apiVersion"]) = (kind.into(), api_version.into());
-        let mut object = Object::from_value(value)?;
-        let Route {
-            namespace, name, ..
-        } = &self.route;
-        let metadata = &mut object.metadata;
-        if namespace.is_empty() {
-            metadata.namespace = None;
-        }
-        for (field, given, in_url) in [
-            ("namespace", &mut metadata.namespace, namespace),
-            ("name", &mut metadata.name, name),
-        ] {
-            if !in_url.is_empty() && given.get_or_insert_with(|| in_url.clone()) != in_url {
-                let given = given.as_deref().unwrap_or_default();
-                return Err(ApiError::bad_request(format!(
-                    "the {field} of the object ({given}) does not match the {field} on the URL ({in_url})"
-                )));
-            }
-        }
-        Ok(object)
-    }
-
-    /// The refusal of a body that is no `kind`, or of a patch whose result is none. The second is
-    /// a 422, on which `kubectl edit` opens the editor again.
-    fn misshapen(&self, kind: &str, why: String) -> ApiError {
-        let why = format!("the object cannot be handled as a {kind}: {why}");
-        if self.route.verb != Verb::Patch {
-            return ApiError::bad_request(why);
-        }
-        let cause = json!({"reason": "FieldValueInvalid", "field": "patch", "message": why});
-        ApiError::unprocessable(why).with_details(json!({"causes": [cause]}))
+    /// A request that the server makes of itself, by the same path as any user's.
+    pub async fn of_the_server(server: &Arc<Server>, route: Route, body: String) -> Result<Self> {
+        let query = Query::new(Some("fieldValidation=Strict"));
+        let (head, body) = http::Request::new(Body::from(body)).into_parts();
+        Self::receive(server.clone(), User::the_server(), route, query, head, body).await
     }
 
     /// The entry of the object that the URL names.
@@ -280,16 +185,6 @@ fn warning_header(warning: &str) -> HeaderValue {
 /// A header's value as text.
 pub fn lossy(value: &HeaderValue) -> String {
     String::from_utf8_lossy(value.as_bytes()).into_owned()
-}
-
-/// Reads a `dryRun` option.
-pub fn is_dry_run(option: Option<&str>) -> Result<bool> {
-    match option {
-        None | Some("All") => Ok(option.is_some()),
-        Some(other) => Err(ApiError::bad_request(format!(
-            "dryRun must be \"All\", not {other:?}"
-        ))),
-    }
 }
 
 /// Reads a body of at most `limit` bytes.

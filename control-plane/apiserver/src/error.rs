@@ -1,8 +1,8 @@
 //! Refusals, in the form that Kubernetes clients understand.
 //!
 //! Every failure is a `Status` object with an HTTP code, a `reason` on which programs branch, and
-//! a `message` that kubectl prints. None carries `Retry-After`: with it, clients would hide the
-//! message and send the request again, even a write whose fate is unknown.
+//! a `message` that kubectl prints. Only a request that was turned away unread gets `Retry-After`:
+//! with it, clients hide the message and send the request again, even a write whose fate is unknown.
 
 use std::fmt::Display;
 
@@ -23,6 +23,7 @@ pub struct ApiError {
     pub reason: &'static str,
     pub message: String,
     details: Value,
+    metadata: Option<Box<Value>>,
 }
 
 impl ApiError {
@@ -33,6 +34,7 @@ impl ApiError {
             reason,
             message,
             details,
+            metadata: None,
         }
     }
 
@@ -128,10 +130,29 @@ impl ApiError {
         Self { details, ..self }
     }
 
+    pub fn with_metadata(self, metadata: Value) -> Self {
+        Self {
+            metadata: Some(metadata.into()),
+            ..self
+        }
+    }
+
+    /// The refusal of a request that was not looked at, and can safely be sent again.
+    pub fn busy(message: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message)
+            .with_details(json!({"retryAfterSeconds": 1}))
+    }
+
+    /// The seconds after which the client should try again, if it should.
+    pub fn retry_after(&self) -> Option<u64> {
+        self.details["retryAfterSeconds"].as_u64()
+    }
+
     /// The `Status` object.
     pub fn status(&self) -> Value {
         json!({
-            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "kind": "Status", "apiVersion": "v1", "status": "Failure",
+            "metadata": self.metadata.as_deref().unwrap_or(&json!({})),
             "message": self.message, "reason": self.reason, "details": self.details,
             "code": self.code.as_u16(),
         })

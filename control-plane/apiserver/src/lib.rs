@@ -5,11 +5,12 @@
 //! | step | where |
 //! |---|---|
 //! | accept a TLS connection | `serve` |
+//! | wait for the user's share of the server | `visitor`, `share` |
 //! | authenticate, find the route, authorize | `router`, `auth` |
-//! | decode the body, or apply the patch | `call`, `schema`, `patch` |
-//! | default, admit and validate | `kinds`, `admission`, `validation` |
+//! | decode the body, or apply the patch | `decode`, `document`, `schema`, `patch`, `managed` |
+//! | default, admit and validate | `kinds` or `custom`, `admission`, `validation` |
 //! | store | `verbs`, `subresources` |
-//! | encode | `output` |
+//! | encode | `output`, `transcode` |
 //!
 //! The exceptions are `join`, where a board that has only a token gets its certificates;
 //! `operations`, which are on the store itself: members, backups and recovery; and `metrics` and imported
@@ -19,37 +20,47 @@
 //! optimistic: read, decide, and ask the store to make the change only if nothing that was read
 //! has changed since. If something has, start again.
 //!
-//! Left out: server-side apply, custom resources, admission webhooks, paged lists, and fairness
-//! between clients.
+//! Left out: admission webhooks, CEL, and the other kinds in `kinds::absent`.
 
 mod admission;
 mod auth;
 mod bootstrap;
 mod call;
 mod cluster_view;
+mod custom;
+mod decode;
 mod discovery;
+mod document;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod health;
 mod images;
 mod join;
 mod kinds;
 mod limits;
+mod managed;
 mod metrics;
 mod object;
 mod operations;
+mod options;
 mod output;
 mod patch;
+mod projects;
 mod relay;
 mod route;
 mod router;
 mod schema;
 mod serve;
 mod settings;
+mod share;
 mod store_alerts;
 mod subresources;
+mod transcode;
 mod tunnel;
 mod validation;
 mod verbs;
+mod visitor;
 
 use std::{
     convert::Infallible,
@@ -89,6 +100,8 @@ struct Server {
     agent_connector: TlsConnector,
     token_key: TokenKey,
     policy: PolicyCache,
+    definitions: custom::Definitions,
+    shares: share::Shares,
     bootstrapped: AtomicBool,
     /// Held while a backup is in memory, since each is as large as the store.
     archiving: tokio::sync::Mutex<()>,
@@ -128,6 +141,8 @@ impl ApiServer {
             token_key: settings.token_key()?,
             settings,
             policy: PolicyCache::default(),
+            definitions: Default::default(),
+            shares: Default::default(),
             bootstrapped: AtomicBool::new(false),
             archiving: Default::default(),
             shelf: Default::default(),

@@ -2,16 +2,51 @@
 
 use std::time::Duration;
 
-/// The most connections that are open at once. Further ones wait to be accepted.
+/// The most connections that are open at once. A further one takes the place of the oldest
+/// of whoever has the most.
 pub const MAX_CONNECTIONS: usize = 512;
 /// The most requests that one HTTP/2 connection has open at once.
 pub const MAX_STREAMS_PER_CONNECTION: u32 = 250;
 /// The most `exec`, `attach` and `port-forward` sessions that are open at once.
 pub const MAX_TUNNELS: usize = 128;
+/// The most of them that one user has.
+pub const MAX_TUNNELS_PER_USER: usize = 32;
+/// The most requests of one user that are worked on at once.
+pub const MAX_RUNNING_PER_USER: usize = 16;
+/// The most that are in flight, with those that wait their turn.
+pub const MAX_REQUESTS_PER_USER: usize = 200;
+/// The most that are worked on for all users together. Administrators and agents are not counted.
+pub const MAX_RUNNING: usize = 512;
+/// The most watches and logs that one user has open.
+pub const MAX_WATCHES_PER_USER: usize = 256;
 /// The largest request line and headers.
 pub const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// The largest request body.
 pub const MAX_BODY_BYTES: usize = 3 << 20;
+/// How deep a body, or the result of a patch, may be nested.
+pub const MAX_DEPTH: usize = 100;
+/// The same for an object's own fields. Its record of their owners lies five levels deeper.
+pub const MAX_OBJECT_DEPTH: usize = MAX_DEPTH - 5;
+/// The same for a body in YAML, whose parser takes far more of the stack for each level.
+pub const MAX_YAML_DEPTH: usize = 64;
+/// The most values, and starts and ends of collections, that a YAML body's aliases may repeat.
+pub const MAX_YAML_REPEATS: usize = 100_000;
+/// The longest label or field selector.
+pub const MAX_SELECTOR_BYTES: usize = 8 << 10;
+/// The longest name of a field manager.
+pub const MAX_MANAGER_BYTES: usize = 128;
+/// The most managers that apply to one object.
+pub const MAX_APPLIERS: usize = 64;
+/// The most others that are told apart.
+pub const MAX_UPDATERS: usize = 10;
+/// The most CustomResourceDefinitions.
+pub const MAX_DEFINITIONS: usize = 256;
+/// The most versions in one of them.
+pub const MAX_VERSIONS: usize = 16;
+/// The most memory that one `pattern` in a definition may take.
+pub const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// The smallest reply that is worth compressing.
+pub const MIN_GZIP_BYTES: u64 = 128 << 10;
 /// The most items in any one list within an object, and the most operations in a JSON patch.
 pub const MAX_LIST_ITEMS: usize = 5_000;
 /// How deep a JSON patch's paths, and the values that it copies or moves, may go.
@@ -37,6 +72,10 @@ pub const MAX_PERIOD_SECONDS: i64 = 365 * 24 * 3600;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may take to send a request's headers, and again its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long an HTTP/2 connection may stay open with no request on it.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long discovery waits to hear of the newest definitions, before it answers without.
+pub const DISCOVERY_PATIENCE: Duration = Duration::from_millis(200);
 /// How long a connection is quiet before TCP probes the other end, and the time between probes.
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the other end may leave data or probes unacknowledged before it is dropped.
@@ -49,3 +88,8 @@ pub const AGENT_REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 pub const MAX_WATCH_TIME: Duration = Duration::from_secs(3600);
 /// How often a watch that asked for bookmarks gets one, if the store has moved on.
 pub const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+
+/// As much of a user's text as a refusal or a warning repeats.
+pub fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_REMARK_CHARS)]
+}

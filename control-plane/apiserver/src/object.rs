@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use quorumpi_store::{Entry, Revision};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, value::RawValue};
 
 use crate::error::Result;
@@ -112,12 +112,20 @@ pub fn with_revision(stored: &[u8], revision: Revision) -> Option<Vec<u8>> {
 /// The value at a dotted path in stored JSON, parsing no more than the way there.
 pub fn peek<T: DeserializeOwned>(stored: &[u8], path: &str) -> Result<Option<T>> {
     let mut json = stored;
-    for step in path.split('.') {
-        let fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(json)?;
+    let mut steps = path.split('.').peekable();
+    while let Some(step) = steps.peek() {
+        // A custom object can have a key with an escape, which cannot be borrowed, or no object here.
+        let Ok(fields) = serde_json::from_slice::<BTreeMap<&str, &RawValue>>(json) else {
+            let rest: Value = serde_json::from_slice(json)?;
+            return Ok(Deserialize::deserialize(
+                steps.fold(&rest, |value, step| &value[step]),
+            )?);
+        };
         match fields.get(step) {
             Some(&inner) => json = inner.get().as_bytes(),
             None => return Ok(None),
         }
+        steps.next();
     }
     Ok(serde_json::from_slice(json)?)
 }

@@ -3,7 +3,11 @@
 //! The client chooses in its `Accept` header. `kubectl get` asks for a table, so the columns that
 //! it prints are the server's choice. Plain objects are copied from the store without parsing.
 //!
-//! Left out: replies in YAML, protobuf and CBOR.
+//! All of it is JSON. [`transcode`](crate::transcode) makes YAML of that, or compresses it.
+//!
+//! Left out: replies in protobuf and CBOR.
+
+use std::{borrow::Cow, sync::Arc};
 
 use axum::body::Body;
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
@@ -14,6 +18,7 @@ use serde_json::{Value, json};
 
 use crate::{
     call::Call,
+    custom::Custom,
     error::{ApiError, Result},
     kinds::{Column, Resource, lease},
     object::{self, Object},
@@ -45,7 +50,10 @@ impl Format {
     pub fn negotiate(accept: &str, query: &Query) -> Result<Self> {
         for offer in accept.split(',') {
             let words: Vec<&str> = offer.split(';').map(str::trim).collect();
-            if !matches!(words[0], "" | "*/*" | "application/*" | "application/json") {
+            if !matches!(
+                words[0],
+                "" | "*/*" | "application/*" | "application/json" | "application/yaml"
+            ) {
                 continue;
             }
             match words.iter().find_map(|word| word.strip_prefix("as=")) {
@@ -64,7 +72,7 @@ impl Format {
                 Some(_) => {}
             }
         }
-        let why = "this server replies only in application/json; add that to the Accept header";
+        let why = "this server replies only in application/json and application/yaml; add one to the Accept header";
         Err(ApiError::new(
             StatusCode::NOT_ACCEPTABLE,
             "NotAcceptable",
@@ -76,6 +84,7 @@ impl Format {
 /// Writes one resource's objects in one format.
 pub struct Encoder {
     pub resource: &'static Resource,
+    pub custom: Option<Arc<Custom>>,
     pub format: Format,
     /// The moment from which tables count ages.
     pub now: Timestamp,
@@ -86,6 +95,7 @@ impl Encoder {
     pub fn new(call: &Call) -> Self {
         Self {
             resource: call.route.resource,
+            custom: call.route.custom.clone(),
             format: call.format,
             now: call.server.now(),
             renewals: lease::Renewals::default(),
@@ -99,10 +109,18 @@ impl Encoder {
         Ok(object)
     }
 
+    fn show<'a>(&self, stored: &'a Object) -> Result<Cow<'a, Object>> {
+        match &self.custom {
+            Some(custom) => custom.show(stored).map(Cow::Owned),
+            None => self.resource.show(stored),
+        }
+    }
+
     pub fn entry(&self, entry: &Entry) -> Result<Vec<u8>> {
         if self.format == Format::Whole
             && entry.lease.is_none()
             && self.resource.view.is_none()
+            && self.custom.is_none()
             && let Some(json) = object::with_revision(&entry.value, entry.revision)
         {
             return Ok(json);
@@ -112,7 +130,7 @@ impl Encoder {
 
     pub fn object(&self, object: &Object) -> Result<Vec<u8>> {
         let value = match self.format {
-            Format::Whole => self.resource.show(object)?.to_value()?,
+            Format::Whole => self.show(object)?.to_value()?,
             Format::Metadata => metadata_only(object),
             Format::Table(carried) => {
                 let mut table =
@@ -128,9 +146,8 @@ impl Encoder {
     pub fn list<'a>(
         &self,
         entries: impl Iterator<Item = &'a Entry>,
-        revision: Revision,
+        metadata: Value,
     ) -> Result<Vec<u8>> {
-        let metadata = json!({"resourceVersion": revision.to_string()});
         let (head, items) = match self.format {
             Format::Table(_) => (self.table(metadata), "rows"),
             _ => (self.envelope("List", metadata), "items"),
@@ -164,7 +181,13 @@ impl Encoder {
             Format::Metadata => (META_VERSION, "PartialObjectMetadata"),
             _ => (self.resource.api_version, self.resource.kind),
         };
-        json!({"apiVersion": api_version, "kind": format!("{kind}{suffix}"), "metadata": metadata})
+        let kind = match &self.custom {
+            Some(custom) if self.format == Format::Whole && suffix == "List" => {
+                custom.list_kind.clone()
+            }
+            _ => format!("{kind}{suffix}"),
+        };
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
     }
 
     fn table(&self, metadata: Value) -> Value {
@@ -176,7 +199,10 @@ impl Encoder {
             let format = if *name == "Name" { "name" } else { "" };
             json!({"name": name, "type": "string", "format": format, "description": "", "priority": priority})
         };
-        let columns: Value = self.resource.columns.iter().map(define).collect();
+        let columns = match &self.custom {
+            Some(custom) => custom.column_definitions(),
+            None => self.resource.columns.iter().map(define).collect(),
+        };
         json!({"apiVersion": META_VERSION, "kind": "Table", "metadata": metadata, "columnDefinitions": columns})
     }
 
@@ -184,10 +210,19 @@ impl Encoder {
         let carried = match carried {
             RowObject::None => Value::Null,
             RowObject::Metadata => metadata_only(object),
-            RowObject::Whole => self.resource.show(object)?.to_value()?,
+            RowObject::Whole => self.show(object)?.to_value()?,
         };
-        Ok(json!({"cells": (self.resource.cells)(object, self.now)?, "object": carried}))
+        let cells = match &self.custom {
+            Some(custom) => json!(custom.cells(object, self.now)?),
+            None => json!((self.resource.cells)(object, self.now)?),
+        };
+        Ok(json!({"cells": cells, "object": carried}))
     }
+}
+
+/// The metadata of a list that is whole.
+pub fn list_metadata(revision: Revision) -> Value {
+    json!({"resourceVersion": revision.to_string()})
 }
 
 fn metadata_only(object: &Object) -> Value {

@@ -1,4 +1,4 @@
-//! The three ways to say how an object should change.
+//! The ways to say how an object should change.
 //!
 //! A *JSON patch* is a list of operations. A *merge patch* is a partial object, in which `null`
 //! removes a field and a list replaces the old one. A *strategic merge patch*, Kubernetes' own,
@@ -12,64 +12,71 @@
 //! | `$deleteFromPrimitiveList/F` | remove these values from the list `F` |
 //! | `$setElementOrder/F` | put the list `F` in this order |
 //!
-//! Left out: server-side apply.
+//! The fourth way, server-side apply, is in [`managed`](crate::managed).
 
 use json_patch::PatchOperation;
 use serde_json::{Map, Value};
 
 use crate::{
+    document::depth,
     error::{ApiError, Result},
     limits::{MAX_BODY_BYTES, MAX_LIST_ITEMS, MAX_PATCH_DEPTH},
     schema::{Field, Message},
 };
 
 /// A patch's format.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PatchType {
+    Apply,
     Json,
     Merge,
     Strategic,
 }
 
 impl PatchType {
-    pub const ALL: [Self; 3] = [Self::Json, Self::Merge, Self::Strategic];
+    /// The formats that a kind takes. A custom one has no merge keys for a strategic patch to go by.
+    pub fn all(is_custom: bool) -> &'static [Self] {
+        &[Self::Strategic, Self::Apply, Self::Json, Self::Merge][usize::from(is_custom)..]
+    }
 
     pub fn media_type(self) -> &'static str {
         match self {
+            Self::Apply => "application/apply-patch+yaml",
             Self::Json => "application/json-patch+json",
             Self::Merge => "application/merge-patch+json",
             Self::Strategic => "application/strategic-merge-patch+json",
         }
     }
 
-    pub fn from_media_type(media_type: &str) -> Result<Self> {
-        if media_type.starts_with("application/apply-patch") {
-            return Err(ApiError::unsupported_media(
-                "server-side apply is not supported; apply on the client's side instead \
-                 (kubectl apply without --server-side, or helm with --server-side=false)",
-            ));
-        }
-        let known = Self::ALL.into_iter().find(|t| t.media_type() == media_type);
-        known.ok_or_else(|| {
-            let all = Self::ALL.map(Self::media_type).join(", ");
-            ApiError::unsupported_media(format!("{media_type:?} is not a patch; use one of {all}"))
-        })
+    pub fn named(media_type: &str, is_custom: bool) -> Result<Self> {
+        let all = Self::all(is_custom).iter().copied();
+        all.clone()
+            .find(|t| t.media_type() == media_type)
+            .ok_or_else(|| {
+                let all = Vec::from_iter(all.map(Self::media_type)).join(", ");
+                ApiError::unsupported_media(format!(
+                    "{media_type:?} is not a patch for this kind; use one of {all}"
+                ))
+            })
     }
 
-    /// Applies a patch of this format to `target`, which is a `message`.
-    pub fn apply(self, patch: &[u8], target: &mut Value, message: &Message) -> Result<()> {
-        let malformed = |error| ApiError::bad_request(format!("the patch is malformed: {error}"));
-        if let Self::Json = self {
-            let operations: Vec<_> = serde_json::from_slice(patch).map_err(malformed)?;
-            return apply_operations(&operations, target);
-        }
-        let patch: Map<String, Value> = serde_json::from_slice(patch).map_err(malformed)?;
-        if let Self::Merge = self {
-            json_patch::merge(target, &patch.into());
-        } else {
-            let merged = merge_object(target.take(), &patch, Some(message));
-            *target = merged
-                .map_err(|why| ApiError::bad_request(format!("the patch is malformed: {why}")))?;
+    /// Applies a patch of this format to `target`, which is a `message` if its kind is built in.
+    pub fn apply(self, patch: Value, target: &mut Value, message: Option<&Message>) -> Result<()> {
+        let malformed =
+            |why: String| ApiError::bad_request(format!("the patch is malformed: {why}"));
+        match (self, patch) {
+            (Self::Json, patch) => {
+                let operations: Result<Vec<_>, _> = serde_json::from_value(patch);
+                apply_operations(
+                    &operations.map_err(|why| malformed(why.to_string()))?,
+                    target,
+                )?;
+            }
+            (Self::Strategic, Value::Object(patch)) => {
+                *target = merge_object(target.take(), &patch, message).map_err(malformed)?;
+            }
+            (Self::Merge, patch @ Value::Object(_)) => json_patch::merge(target, &patch),
+            _ => return Err(malformed("it must be an object".into())),
         }
         Ok(())
     }
@@ -103,15 +110,6 @@ fn apply_operations(operations: &[PatchOperation], target: &mut Value) -> Result
         })?;
     }
     Ok(())
-}
-
-fn depth(value: &Value) -> usize {
-    let inner = match value {
-        Value::Array(items) => items.iter().map(depth).max(),
-        Value::Object(fields) => fields.values().map(depth).max(),
-        _ => None,
-    };
-    inner.map_or(0, |inner| inner + 1)
 }
 
 fn merge_object(
@@ -260,7 +258,7 @@ mod tests {
             },
         });
         let message = Message::of_kind("v1", "Pod").unwrap();
-        format.apply(patch.to_string().as_bytes(), &mut pod, message)?;
+        format.apply(patch, &mut pod, Some(message))?;
         Ok(pod)
     }
 

@@ -5,15 +5,19 @@
 //! /apis/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME[/SUBRESOURCE]]   the others
 //! ```
 
-use std::{fmt::Display, str::FromStr};
+use std::{borrow::Cow, fmt::Display, str::FromStr, sync::Arc};
 
-use http::Method;
+use http::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use quorumpi_api::selector::FieldSelector;
 
 use crate::{
+    custom::Custom,
+    decode::Form,
     error::{ApiError, Result},
-    kinds::{RESOURCES, Resource},
+    kinds::{self, DEFINITIONS, Nature, Resource},
+    object::Object,
+    options,
     subresources::Subresource,
 };
 
@@ -61,6 +65,11 @@ impl Verb {
     pub fn is_read(self) -> bool {
         matches!(self, Self::Get | Self::List | Self::Watch)
     }
+
+    /// Whether the request's body is an object of the route's kind.
+    pub fn sends_object(self) -> bool {
+        matches!(self, Self::Create | Self::Update)
+    }
 }
 
 /// A URL's query parameters. An empty one counts as absent.
@@ -100,6 +109,8 @@ impl Query {
 pub struct Route {
     pub verb: Verb,
     pub resource: &'static Resource,
+    /// Set if the kind is a custom one.
+    pub custom: Option<Arc<Custom>>,
     /// Empty for a cluster-wide resource, and for all namespaces at once.
     pub namespace: String,
     /// Empty for a collection.
@@ -109,7 +120,14 @@ pub struct Route {
 
 impl Route {
     /// The route of a request, or nothing if its path does not lead into a group's version.
-    pub fn parse(method: &Method, path: &str, query: &Query) -> Result<Option<Self>> {
+    /// `find` looks a custom kind up by its group, version and plural.
+    pub fn parse(
+        method: &Method,
+        path: &str,
+        query: &Query,
+        find: impl FnOnce(&str, &str, &str) -> Result<Option<Arc<Custom>>>,
+    ) -> Result<Option<Self>> {
+        options::check_selectors(query)?;
         let steps = path.trim_matches('/').split('/').map(decode_step);
         let steps = steps.collect::<Option<Vec<_>>>();
         let steps: Vec<&str> = steps.iter().flatten().map(String::as_str).collect();
@@ -124,10 +142,14 @@ impl Route {
             _ => ("", rest),
         };
         let wanted = |r: &&Resource| (r.group, r.version, r.plural) == (group, version, rest[0]);
-        let resource = RESOURCES
-            .into_iter()
-            .find(wanted)
-            .ok_or_else(ApiError::no_route)?;
+        let (resource, custom) = match kinds::built_in().find(wanted) {
+            Some(resource) => (resource, None),
+            None => {
+                let custom = find(group, version, rest[0])?.ok_or_else(ApiError::no_route)?;
+                (custom.resource, Some(custom))
+            }
+        };
+        refuse_what_is_absent(method, resource, rest)?;
         let name = rest.get(1).copied().unwrap_or_default();
         let subresource = match rest {
             [_] | [_, _] => None,
@@ -165,16 +187,84 @@ impl Route {
         Ok(Some(Self {
             verb,
             resource,
+            custom,
             namespace,
             name,
             subresource,
         }))
     }
 
+    /// The route by which a built-in kind's objects are created.
+    pub fn to_create(resource: &'static Resource, namespace: &str) -> Self {
+        let (verb, namespace, name) = (Verb::Create, namespace.into(), String::new());
+        Self {
+            verb,
+            resource,
+            custom: None,
+            namespace,
+            name,
+            subresource: None,
+        }
+    }
+
+    /// What its objects must look like.
+    pub fn form(&self) -> Form<'_> {
+        self.custom
+            .as_deref()
+            .map_or_else(|| Form::Table(self.resource.message()), Form::Custom)
+    }
+
+    /// A custom kind has no protobuf, and the table does not have that of a definition's schemas.
+    pub fn takes_protobuf(&self) -> bool {
+        self.subresource == Some(Subresource::Scale)
+            || (self.custom.is_none() && !self.resource.is(&DEFINITIONS))
+    }
+
+    /// A stored object, in this route's version.
+    pub fn show<'a>(&self, stored: &'a Object) -> Result<Cow<'a, Object>> {
+        match &self.custom {
+            Some(custom) => custom.show(stored).map(Cow::Owned),
+            None => self.resource.show(stored),
+        }
+    }
+
+    /// An object in this route's version, as it is to be stored in place of `old`.
+    pub fn store(&self, shown: Object, old: Option<&Object>) -> Result<Object> {
+        match &self.custom {
+            Some(custom) => Ok(custom.store(shown)),
+            None => self.resource.store(shown, old),
+        }
+    }
+
     /// The named object's key in the store.
     pub fn key(&self) -> String {
         self.resource.key(&self.namespace, &self.name)
     }
+}
+
+/// Refuses, by name, a kind or a subresource that upstream has. `steps` begin with the kind's plural.
+fn refuse_what_is_absent(method: &Method, resource: &Resource, steps: &[&str]) -> Result<()> {
+    let (what, why) = match (resource.nature, resource.group, steps) {
+        (Nature::Absent(why), ..) => (resource.kind, why),
+        (_, "", ["pods" | "services" | "nodes", _, "proxy", ..]) => {
+            ("the proxy subresource", "use `kubectl port-forward`")
+        }
+        (_, "", ["pods", _, "ephemeralcontainers"]) => (
+            "an ephemeral container",
+            "use `kubectl exec`, or `kubectl debug --copy-to`",
+        ),
+        (_, "", ["pods", _, "resize"]) => (
+            "resizing a running pod",
+            "change its workload's template instead",
+        ),
+        _ => return Ok(()),
+    };
+    let message = format!("{what} is not supported: {why}");
+    // A client that looks before it creates, or that tidies up, must find nothing there.
+    Err(match (method.as_str(), steps.len()) {
+        ("GET" | "DELETE", 2) => ApiError::new(StatusCode::NOT_FOUND, "NotFound", message),
+        _ => ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message),
+    })
 }
 
 /// Steps become parts of keys, so none may be empty or hide a slash.
@@ -208,6 +298,7 @@ mod tests {
             &method.parse().unwrap(),
             url.path(),
             &Query::new(url.query()),
+            |_, _, _| Ok(None),
         ) {
             Ok(Some(route)) => format!("{} {}", route.verb.name(), route.key()),
             Ok(None) => "other".into(),

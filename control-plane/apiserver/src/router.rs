@@ -15,34 +15,42 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use axum::body::Body;
-use http::{HeaderValue, Method, Request};
+use http::{HeaderValue, Method, Request, header};
 use quorumpi_api::{
     client::MEMBERS_HEADER,
     join::{INFO_PATH, PATH as JOIN_PATH},
     pki::NODES_GROUP,
     status,
 };
+use tokio::time::timeout;
 use tracing::error;
 
 use crate::{
-    Server,
+    CONTROLLER_MANAGER_USER, Server,
     auth::{self, User},
-    call::Call,
-    cluster_view, discovery,
+    call::{Call, lossy},
+    cluster_view, custom, discovery,
     error::{ApiError, Result},
-    health, images, join, metrics, operations,
+    health, images, join,
+    kinds::{self, Nature},
+    limits::DISCOVERY_PATIENCE,
+    metrics, operations,
     output::{self, Response},
+    projects,
     route::{Query, Route, Verb},
     subresources::Subresource,
+    transcode::Wishes,
     verbs,
 };
 
-/// Answers a request. `peer` is whom the connection itself has identified.
+/// Answers a request. `peer` is whom its certificate or its token names.
 pub async fn answer(server: Arc<Server>, peer: Option<User>, request: Request<Body>) -> Response {
     let is_agent = peer.as_ref().is_some_and(|user| user.is_in(NODES_GROUP));
-    let mut response = dispatch(server.clone(), peer, request)
+    let wishes = Wishes::of(request.headers());
+    let response = dispatch(server.clone(), peer, request)
         .await
         .unwrap_or_else(refuse);
+    let mut response = wishes.grant(response).await.unwrap_or_else(refuse);
     if is_agent && let Some(members) = member_addresses(&server) {
         response.headers_mut().insert(MEMBERS_HEADER, members);
     }
@@ -56,11 +64,18 @@ fn member_addresses(server: &Server) -> Option<HeaderValue> {
     Vec::from_iter(addresses).join(",").try_into().ok()
 }
 
-fn refuse(refusal: ApiError) -> Response {
+/// The reply to a request that has failed.
+pub fn refuse(refusal: ApiError) -> Response {
     if refusal.reason == "InternalError" {
         error!(%refusal, "a request failed");
     }
-    output::json(refusal.code, refusal.status().to_string())
+    let mut response = output::json(refusal.code, refusal.status().to_string());
+    response.headers_mut().extend(
+        refusal
+            .retry_after()
+            .map(|seconds| (header::RETRY_AFTER, seconds.into())),
+    );
+    response
 }
 
 async fn dispatch(
@@ -85,16 +100,45 @@ async fn dispatch(
     } else if let Some(rest) = images::rest(path) {
         return images::answer(&server, &user, rest, &head, body).await;
     }
-    let Some(route) = Route::parse(&head.method, path, &query)? else {
+    // Another member may only just have stored the definition.
+    if path
+        .strip_prefix("/apis/")
+        .and_then(|rest| rest.split_once('/'))
+        .is_some_and(|(group, rest)| !kinds::is_built_in(group) && rest.contains('/'))
+    {
+        server.store.read().await?;
+    }
+    let find = |group: &str, version: &str, plural: &str| {
+        let custom = custom::find(&server, group, version, plural)?;
+        Ok(custom.filter(|custom| custom.is_served || user.name == CONTROLLER_MANAGER_USER))
+    };
+    let Some(route) = Route::parse(&head.method, path, &query, find)? else {
         return match path {
             _ if head.method != Method::GET => Err(ApiError::wrong_method()),
             status::PATH => output::ok(&cluster_view::build(&server)?),
             INFO_PATH => join::cluster_info(&server),
-            _ => discovery::answer(path.trim_matches('/')),
+            _ => {
+                let _ = timeout(DISCOVERY_PATIENCE, server.store.read()).await;
+                let accept = head
+                    .headers
+                    .get(header::ACCEPT)
+                    .map(lossy)
+                    .unwrap_or_default();
+                discovery::answer(&server, path.trim_matches('/'), &accept)
+            }
         };
     };
     authorize(&server, &user, &route).await?;
+    auth::node::check_read(&server, &user, &route, &query)?;
     let call = Call::receive(server, user, route, query, head, body).await?;
+    if let Some(warning) = call
+        .route
+        .custom
+        .as_ref()
+        .and_then(|custom| custom.warning.clone())
+    {
+        call.warn(warning);
+    }
     let mut response = perform(&call).await.unwrap_or_else(refuse);
     call.add_warnings(response.headers_mut());
     Ok(response)
@@ -121,9 +165,14 @@ async fn perform(call: &Call) -> Result<Response> {
     if let Some(subresource) = call.route.subresource {
         return subresource.perform(call).await;
     }
+    match call.route.resource.nature {
+        Nature::Stored => {}
+        Nature::Measured => return metrics::answer(call).await,
+        Nature::Question => return auth::review::answer(call),
+        Nature::Derived(_) => return projects::answer(call).await,
+        Nature::Absent(_) => return Err(ApiError::no_route()),
+    }
     match call.route.verb {
-        _ if call.route.resource.is_measured() => metrics::answer(call).await,
-        Verb::Create if !call.route.resource.is_stored() => auth::review::answer(call),
         Verb::Create => verbs::write::create(call).await,
         Verb::Get => verbs::read::get(call).await,
         Verb::List => verbs::read::list(call).await,

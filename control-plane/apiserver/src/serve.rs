@@ -2,9 +2,6 @@
 //!
 //! A client whose cable is pulled never says goodbye. TCP keepalive finds it out, which ends its
 //! watches and frees its place.
-//!
-//! Left out: a live HTTP/2 client may keep an idle connection for ever, and no client has a share
-//! of the connections to itself.
 
 use std::{
     convert::Infallible,
@@ -18,36 +15,38 @@ use std::{
 use axum::body::Body;
 use hyper::{Request, body::Incoming, server::conn, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use quorumpi_api::connection::Connection;
+use quorumpi_api::{connection::Connection, crowd::Crowd};
 use quorumpi_store::Error as StoreError;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
-    task::JoinSet,
     time::{sleep, timeout},
 };
-use tracing::{debug, error, warn};
+use tracing::{debug, warn};
 
-use crate::{Server, auth::User, limits::*, router};
+use crate::{
+    Server,
+    auth::User,
+    limits::*,
+    share::{Purpose, pace},
+    visitor::Visitor,
+};
 
 /// The pause after a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn accept_all(server: Arc<Server>, listener: TcpListener) {
-    let mut connections = JoinSet::new();
+    let mut connections = Crowd::new(MAX_CONNECTIONS);
     loop {
         tokio::select! {
-            Some(ended) = connections.join_next() => {
-                if let Err(error) = ended {
-                    error!(%error, "a connection's task failed");
-                }
-            }
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+            () = connections.tidy() => {}
+            accepted = listener.accept() => match accepted {
                 Ok((stream, client)) => {
-                    let server = server.clone();
-                    connections.spawn(async move {
-                        if let Err(error) = converse(server, stream).await {
+                    let (server, visitor) = (server.clone(), Arc::new(Visitor::new(server.clone())));
+                    let seated = visitor.clone();
+                    connections.admit(move || Arc::as_ptr(&seated.share()).addr(), async move {
+                        if let Err(error) = converse(server, visitor, stream).await {
                             debug!(%client, %error, "a connection ended early");
                         }
                     });
@@ -72,31 +71,42 @@ pub fn tune(stream: TcpStream) -> io::Result<Connection> {
 
 async fn converse(
     server: Arc<Server>,
+    visitor: Arc<Visitor>,
     stream: TcpStream,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let stream = tune(stream)?;
-    let stream = timeout(HANDSHAKE_TIMEOUT, server.acceptor.accept(stream)).await??;
+    let handshake = pace(Some(visitor.share()), server.acceptor.accept(stream));
+    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let session = stream.get_ref().1;
     let certificate = session.peer_certificates().and_then(<[_]>::first);
     let user = certificate.and_then(|certificate| User::from_certificate(certificate));
     let http2 = session.alpn_protocol() == Some(b"h2");
     let is_useless = Arc::new(Notify::new());
-    let useless = is_useless.clone();
+    let (useless, asker) = (is_useless.clone(), visitor.clone());
+    visitor.is(user.as_ref(), Purpose::Reading);
     let service = service_fn(move |request: Request<Incoming>| {
         // A client that kept its connection would never find the members that still serve.
         if let Err(StoreError::Stopped(_) | StoreError::NotAMember(_)) = server.store.check_quorum()
         {
             useless.notify_one();
         }
-        let response = router::answer(server.clone(), user.clone(), request.map(Body::new));
-        async move { Ok::<_, Infallible>(response.await) }
+        let (asker, user) = (asker.clone(), user.clone());
+        async move { Ok::<_, Infallible>(asker.answer(user, request.map(Body::new)).await) }
     });
     if http2 {
         let connection = conn::http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .max_header_list_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        drive(connection, &is_useless, |it| it.graceful_shutdown()).await?;
+        let hang_up_if_idle = async {
+            visitor.idle().await;
+            is_useless.notify_one();
+            sleep(HANDSHAKE_TIMEOUT).await;
+        };
+        tokio::select! {
+            ended = drive(connection, &is_useless, |it| it.graceful_shutdown()) => ended?,
+            () = hang_up_if_idle => {}
+        }
     } else {
         let connection = conn::http1::Builder::new()
             .timer(TokioTimer::new())

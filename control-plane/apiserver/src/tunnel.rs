@@ -16,6 +16,7 @@ use crate::{
     limits::MAX_TUNNELS,
     output::Response,
     relay,
+    share::Share,
 };
 
 const PROTOCOL_HEADERS: [&str; 7] = [
@@ -60,6 +61,7 @@ pub async fn open(call: &Call, node: &str, path: &str) -> Result<Response> {
     let upgrade = call.upgrade.as_ref().ok_or_else(|| {
         ApiError::bad_request("Upgrade request required: ask for a WebSocket over HTTP/1.1")
     })?;
+    let own_place = call.share.as_ref().map(Share::tunnel).transpose()?;
     let place = call.server.tunnels.clone().try_acquire_owned();
     let place = place.map_err(|_| {
         ApiError::unavailable(format!(
@@ -82,7 +84,7 @@ pub async fn open(call: &Call, node: &str, path: &str) -> Result<Response> {
     *response.headers_mut() = protocol_headers(reply.headers());
     let (client, agent) = (upgrade.connection.clone(), hyper::upgrade::on(reply));
     let copy = async move {
-        let _place = place;
+        let _places = (place, own_place);
         let (client, agent) = tokio::try_join!(client, agent).map_err(std::io::Error::other)?;
         let (mut client, mut agent) = (TokioIo::new(client), TokioIo::new(agent));
         copy_bidirectional_with_sizes(&mut client, &mut agent, BUFFER_BYTES, BUFFER_BYTES).await

@@ -28,6 +28,8 @@ const KEY_RULE: &str = "must be up to 63 letters, digits and inner '-', '_' or '
 pub enum NameRule {
     /// One part of a DNS name.
     Label,
+    /// The same, beginning with a letter.
+    LetterLabel,
     /// A whole DNS name.
     Subdomain,
     /// Anything that can be one step of a URL's path.
@@ -38,7 +40,7 @@ pub enum NameRule {
 #[derive(Debug, Default)]
 pub struct Problems(Vec<Cause>);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 struct Cause {
     reason: &'static str,
     message: String,
@@ -110,13 +112,62 @@ impl Problems {
     /// Checks that a value, if there is one, is among the `allowed`.
     pub fn one_of(&mut self, field: impl Display, value: Option<&str>, allowed: &[&str]) {
         if let Some(value) = value.filter(|value| !allowed.contains(value)) {
-            let allowed = Vec::from_iter(allowed.iter().map(quote)).join(", ");
-            let message = format!(
-                "Unsupported value: {}: supported values: {allowed}",
-                quote(value)
-            );
-            self.add("FieldValueNotSupported", field, message);
+            self.unsupported(field, value, allowed);
         }
+    }
+
+    pub fn unsupported(
+        &mut self,
+        field: impl Display,
+        value: impl Serialize,
+        allowed: &[impl Serialize],
+    ) {
+        let allowed = Vec::from_iter(allowed.iter().take(MAX_REMARKS).map(quote)).join(", ");
+        let message = format!(
+            "Unsupported value: {}: supported values: {allowed}",
+            quote(value)
+        );
+        self.add("FieldValueNotSupported", field, message);
+    }
+
+    pub fn wrong_type(&mut self, field: impl Display, value: impl Serialize, rule: impl Display) {
+        self.add(
+            "FieldValueTypeInvalid",
+            field,
+            format!("Invalid value: {}: {rule}", quote(value)),
+        );
+    }
+
+    pub fn at_most_items(&mut self, field: impl Display, count: usize, limit: usize) {
+        if count > limit {
+            self.add(
+                "FieldValueTooMany",
+                field,
+                format!("Too many: {count}: must have at most {limit} items"),
+            );
+        }
+    }
+
+    /// Like [`one_of`](Self::one_of), for the fields where upstream calls another value invalid.
+    pub fn among(&mut self, field: impl Display, value: Option<&str>, allowed: &[&str]) {
+        if let Some(value) = value.filter(|value| !allowed.contains(value)) {
+            self.invalid(
+                field,
+                value,
+                format!("must be one of {}", allowed.join(", ")),
+            );
+        }
+    }
+
+    /// Forgets the mistakes that were there `before`, unless there are too many to tell.
+    pub fn forgive(&mut self, before: &Self) {
+        if self.0.len() < MAX_REMARKS {
+            self.0.retain(|cause| !before.0.contains(cause));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn not_negative(&mut self, field: impl Display, value: Option<impl Into<i64>>) {
@@ -157,6 +208,14 @@ impl Problems {
                 "a lowercase RFC 1123 label must be up to 63 lower-case letters, digits and inner \
                  '-' (e.g. 'my-name')",
             ),
+            NameRule::LetterLabel => (
+                name.len() <= 63
+                    && !name.contains('.')
+                    && is_dns_subdomain(name)
+                    && name.starts_with(char::is_alphabetic),
+                "a DNS-1035 label must be up to 63 lower-case letters, digits and inner '-', and begin \
+                 with a letter (e.g. 'my-name')",
+            ),
             NameRule::Subdomain => (
                 is_dns_subdomain(name),
                 "a lowercase RFC 1123 subdomain must be up to 253 lower-case letters, digits and \
@@ -193,6 +252,20 @@ impl Problems {
     }
 
     pub fn selector(&mut self, field: impl Display, selector: Option<&LabelSelector>) {
+        let expressions = selector
+            .iter()
+            .flat_map(|it| &it.match_expressions)
+            .flatten();
+        for (index, test) in expressions.enumerate() {
+            let values = format!("{field}.matchExpressions[{index}].values");
+            match (&*test.operator, &test.values) {
+                ("In" | "NotIn", None) => self.required(values, "this operator needs at least one"),
+                ("Exists" | "DoesNotExist", Some(_)) => {
+                    self.forbidden(values, "this operator takes none")
+                }
+                _ => {}
+            }
+        }
         if let Some(Err(error)) = selector.map(Selector::try_from) {
             self.invalid(field, selector, error);
         }
@@ -215,16 +288,21 @@ impl Problems {
             self.required("metadata.name", "name or generateName is required");
         }
         self.name("metadata.name", new.name.as_deref(), rule);
+        let stem = new.generate_name.as_ref().filter(|_| old.is_none());
+        self.name(
+            "metadata.generateName",
+            stem.map(|stem| {
+                stem.strip_suffix('-')
+                    .map_or(stem.clone(), |stem| format!("{stem}a"))
+            })
+            .as_deref(),
+            rule,
+        );
         self.labels_and_annotations("metadata", new);
         self.owners(new);
         let finalizers = new.finalizers.as_deref().unwrap_or_default();
-        for (index, finalizer) in finalizers.iter().enumerate() {
+        for finalizer in finalizers {
             self.label_key("metadata.finalizers", finalizer);
-            let standard = ["kubernetes", ORPHAN_FINALIZER, FOREGROUND_FINALIZER];
-            if !finalizer.contains('/') && !standard.contains(&finalizer.as_str()) {
-                let rule = "a finalizer of your own needs a domain, as in 'example.com/hold'";
-                self.invalid(format!("metadata.finalizers[{index}]"), finalizer, rule);
-            }
         }
         let has = |name| finalizers.iter().any(|finalizer| finalizer == name);
         if has(ORPHAN_FINALIZER) && has(FOREGROUND_FINALIZER) {
@@ -239,6 +317,17 @@ impl Problems {
             {
                 let why = "no new finalizers can be added if the object is being deleted";
                 self.forbidden("metadata.finalizers", why);
+            }
+        }
+    }
+
+    /// Upstream's oldest kinds take only finalizers that are Kubernetes' own or have a domain.
+    pub fn finalizer_domains(&mut self, metadata: &ObjectMeta) {
+        let standard = ["kubernetes", ORPHAN_FINALIZER, FOREGROUND_FINALIZER];
+        for (index, finalizer) in metadata.finalizers.iter().flatten().enumerate() {
+            if !finalizer.contains('/') && !standard.contains(&finalizer.as_str()) {
+                let rule = "a finalizer of your own needs a domain, as in 'example.com/hold'";
+                self.invalid(format!("metadata.finalizers[{index}]"), finalizer, rule);
             }
         }
     }

@@ -18,12 +18,13 @@ use k8s_openapi::{
             ServiceAccount,
         },
         discovery::v1::EndpointSlice,
-        networking::v1::{Ingress, IngressClass},
+        networking::v1::{Ingress, IngressClass, NetworkPolicy},
         policy::v1::PodDisruptionBudget,
         rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
         scheduling::v1::PriorityClass,
         storage::v1::StorageClass,
     },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::core::PartialObjectMeta;
@@ -33,19 +34,21 @@ use quorumpi_api::{
 };
 
 use crate::{
+    definition::Definition,
     event_expiry::DatedEvent,
     kind::{Id, Item, Kind},
     root_ca::TrimmedMap,
 };
 
-/// Every kind that the API serves.
-pub const KINDS: [Followed; 34] = [
+/// Every built-in kind that the API stores.
+pub const KINDS: [Followed; 36] = [
+    Followed::new::<CustomResourceDefinition, Definition>(Scope::Cluster),
     Followed::whole::<Namespace>(Scope::Cluster),
     Followed::whole::<Node>(Scope::Cluster),
     Followed::whole::<IngressClass>(Scope::Cluster),
     Followed::whole::<PersistentVolume>(Scope::Cluster),
     Followed::whole::<StorageClass>(Scope::Cluster),
-    Followed::metadata::<ClusterRole>(Scope::Cluster),
+    Followed::whole::<ClusterRole>(Scope::Cluster),
     Followed::metadata::<ClusterRoleBinding>(Scope::Cluster),
     Followed::metadata::<PriorityClass>(Scope::Cluster),
     Followed::whole::<ControllerRevision>(Scope::Namespace),
@@ -69,6 +72,7 @@ pub const KINDS: [Followed; 34] = [
     Followed::whole::<PersistentVolumeClaim>(Scope::Namespace),
     Followed::new::<ConfigMap, TrimmedMap>(Scope::Namespace),
     Followed::metadata::<LimitRange>(Scope::Namespace),
+    Followed::metadata::<NetworkPolicy>(Scope::Namespace),
     Followed::metadata::<Secret>(Scope::Namespace),
     Followed::metadata::<ServiceAccount>(Scope::Namespace),
     Followed::metadata::<Role>(Scope::Namespace),
@@ -77,7 +81,7 @@ pub const KINDS: [Followed; 34] = [
 ];
 
 /// Where a kind's objects live.
-#[derive(Clone, Copy, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Scope {
     Cluster,
     Namespace,
@@ -87,7 +91,7 @@ pub enum Scope {
 pub struct Followed {
     pub kind: Kind,
     pub scope: Scope,
-    pub cache: fn(&Caches) -> Box<dyn AnyCache>,
+    pub cache: fn(&Caches) -> Arc<dyn AnyCache>,
     #[cfg(test)]
     pub codec: crate::tests::Codec,
 }
@@ -98,7 +102,7 @@ impl Followed {
         Self {
             kind: Kind::of::<K>(),
             scope,
-            cache: |caches| Box::new(caches.of::<Kept>()),
+            cache: |caches| Arc::new(caches.of::<Kept>()),
             #[cfg(test)]
             codec: crate::tests::Codec::of::<Kept>(),
         }
@@ -129,6 +133,11 @@ impl Cluster {
     /// One object that is cached as `K`.
     pub fn get<K: Cacheable>(&self, key: &Key) -> Option<&K> {
         self.all::<K>().get(key).map(|object| &**object)
+    }
+
+    /// The kinds that it shows.
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.0.keys().copied()
     }
 
     /// One object of any kind.

@@ -18,6 +18,12 @@ pub trait Controller: Send {
     /// The source of its Events, which is upstream's name for it.
     fn name(&self) -> &'static str;
 
+    /// Whether it must see custom kinds too. Such a controller is started afresh whenever a kind
+    /// comes or goes, so it may make nothing, and remember nothing.
+    fn follows_custom_kinds(&self) -> bool {
+        false
+    }
+
     /// The function that says which objects a change may concern.
     fn trigger(&self) -> Trigger;
 
@@ -123,6 +129,8 @@ pub enum Wake {
     ControllerOf(Id, Kind),
     /// Those that name this uid as an owner.
     DependentsOf(String),
+    /// The one that has this uid, whatever its kind.
+    WithUid(String),
 }
 
 impl Wake {

@@ -3,19 +3,18 @@
 //! Upstream leaves this to a time-to-live in etcd. Here it is an ordinary controller, which keeps
 //! the store simple.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::core::v1::Event,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
-use kube::{Resource, api::DeleteParams};
+use kube::api::DeleteParams;
 use serde::Deserialize;
 
 use crate::{
     controller::{Controller, Observed, Trigger},
-    kind::Id,
+    kind::{Id, partial_view},
     plan::{Plan, Write},
 };
 
@@ -61,31 +60,4 @@ pub struct DatedEvent {
     last_timestamp: Option<Time>,
 }
 
-impl Resource for DatedEvent {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        Event::kind(&())
-    }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        Event::group(&())
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        Event::version(&())
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        Event::plural(&())
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+partial_view!(DatedEvent of Event);

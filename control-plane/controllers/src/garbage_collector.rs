@@ -16,7 +16,7 @@ use quorumpi_api::cache::Key;
 use crate::{
     cluster::{Cluster, KINDS, Scope},
     controller::{Controller, Observed, Trigger, Wake},
-    kind::{Id, Item},
+    kind::{Id, Item, Kind},
     ownership::{depends_on, release},
     plan::{FOREGROUND, ORPHAN, Plan, Premise, Write, with_dependents},
 };
@@ -28,12 +28,18 @@ impl Controller for GarbageCollector {
         "garbage-collector-controller"
     }
 
+    fn follows_custom_kinds(&self) -> bool {
+        true
+    }
+
     fn trigger(&self) -> Trigger {
         |change| {
             let mut wakes = Vec::new();
             for item in change.items().filter(|_| change.alters_lifetime()) {
-                let owners = item.owners().iter().filter_map(|owner| locate(item, owner));
-                wakes.extend(owners.map(Wake::One));
+                wakes.extend(item.owners().iter().map(|owner| {
+                    let built_in = locate(item, owner, KINDS.iter().map(|row| row.kind));
+                    built_in.map_or_else(|| Wake::WithUid(owner.uid.clone()), Wake::One)
+                }));
                 if item.is_being_deleted() || !item.owners().is_empty() {
                     wakes.push(change.itself());
                 }
@@ -61,16 +67,18 @@ fn is_held_by(item: Item, finalizer: &str) -> bool {
     item.is_being_deleted() && item.finalizers().iter().any(|held| held == finalizer)
 }
 
-/// Where a dependent's owner would be, if there can be such an owner.
-fn locate(dependent: Item, owner: &OwnerReference) -> Option<Id> {
-    let kinds = &KINDS;
-    let row = kinds.iter().find(|row| row.kind.is_kind_of(owner))?;
-    let key = match (row.scope, dependent.namespace()) {
+/// Where a dependent's owner would be, if there can be such an owner among these kinds.
+pub fn locate(
+    dependent: Item,
+    owner: &OwnerReference,
+    kinds: impl IntoIterator<Item = Kind>,
+) -> Option<Id> {
+    let kind = kinds.into_iter().find(|kind| kind.is_kind_of(owner))?;
+    let key = match (kind.scope(), dependent.namespace()) {
         (Scope::Cluster, _) => Key::global(&owner.name),
         (Scope::Namespace, "") => return None,
         (Scope::Namespace, namespace) => Key::new(namespace, &owner.name),
     };
-    let kind = row.kind;
     Some(Id { kind, key })
 }
 
@@ -109,7 +117,7 @@ fn let_go(owner: Item, finalizer: &str) -> Plan {
 fn collect(item: Item, cluster: &Cluster) -> Plan {
     let (mut remaining, mut gone, mut awaited) = (Vec::new(), Vec::new(), false);
     for owner in item.owners() {
-        let Some(id) = locate(item, owner) else {
+        let Some(id) = locate(item, owner, cluster.kinds()) else {
             remaining.push(owner.clone());
             continue;
         };

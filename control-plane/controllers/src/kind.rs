@@ -9,6 +9,35 @@ use quorumpi_api::{
     pod::controller_of,
 };
 
+use crate::cluster::{KINDS, Scope};
+
+/// Lets a type that has `metadata`, and only some of a kind's other fields, be cached as that kind.
+macro_rules! partial_view {
+    ($view:ident of $kind:ty) => {
+        impl k8s_openapi::Resource for $view {
+            const API_VERSION: &'static str = <$kind>::API_VERSION;
+            const GROUP: &'static str = <$kind>::GROUP;
+            const KIND: &'static str = <$kind>::KIND;
+            const VERSION: &'static str = <$kind>::VERSION;
+            const URL_PATH_SEGMENT: &'static str = <$kind>::URL_PATH_SEGMENT;
+            type Scope = <$kind as k8s_openapi::Resource>::Scope;
+        }
+
+        impl k8s_openapi::Metadata for $view {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+pub(crate) use partial_view;
+
 /// The Rust type of one kind.
 pub trait Typed: k8s_openapi::Resource + Cacheable {}
 
@@ -20,7 +49,9 @@ pub struct Kind {
     pub group: &'static str,
     pub name: &'static str,
     pub plural: &'static str,
-    version: &'static str,
+    pub version: &'static str,
+    /// Where its objects live, if it is a custom kind.
+    pub custom: Option<Scope>,
 }
 
 impl Kind {
@@ -30,7 +61,19 @@ impl Kind {
             name: K::KIND,
             plural: K::URL_PATH_SEGMENT,
             version: K::VERSION,
+            custom: None,
         }
+    }
+
+    /// Where its objects live.
+    pub fn scope(self) -> Scope {
+        let built_in = || {
+            KINDS
+                .iter()
+                .find(|row| row.kind == self)
+                .map(|row| row.scope)
+        };
+        self.custom.or_else(built_in).unwrap_or(Scope::Namespace)
     }
 
     /// Whether an owner reference points to an object of this kind.

@@ -26,17 +26,21 @@
 //! | `garbage_collector` | Nothing outlives its owners |
 //! | `stranded_pods` | No pod waits for a node that is gone for good |
 //! | `namespace` | A deleted namespace is emptied before it goes |
+//! | `definition` | A deleted CustomResourceDefinition's objects go before it does |
+//! | `aggregation` | A ClusterRole has the rules of the roles that it selects |
 //! | `service_account` | Each namespace has a `default` service account |
 //! | `root_ca` | Each namespace has the CA's certificate |
 //! | `event_expiry` | Events go after an hour |
 //!
 //! One `runner` serves them all, and owns the caches, the queues, the retries and the client.
 
+mod aggregation;
 mod autoscaler;
 mod cluster;
 mod controller;
 mod cron_job;
 mod daemon_set;
+mod definition;
 mod deployment;
 mod disruption;
 mod endpoints;
@@ -167,6 +171,8 @@ fn controllers(settings: Settings, timers: Autoscaling) -> Vec<Box<dyn Controlle
         Box::new(stranded_pods::StrandedPods::default()),
         Box::new(namespace::Namespaces),
         Box::new(service_account::DefaultServiceAccounts),
+        Box::new(definition::DefinitionCleanup),
+        Box::new(aggregation::Aggregation),
         Box::new(event_expiry::EventExpiry),
     ]
 }

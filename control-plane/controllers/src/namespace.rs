@@ -37,6 +37,10 @@ impl Controller for Namespaces {
         "namespace-controller"
     }
 
+    fn follows_custom_kinds(&self) -> bool {
+        true
+    }
+
     fn trigger(&self) -> Trigger {
         |change| match change.key().namespace {
             _ if change.is::<Namespace>() => vec![change.itself()],

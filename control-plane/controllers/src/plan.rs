@@ -14,6 +14,7 @@ use k8s_openapi::{
         discovery::v1::EndpointSlice,
         networking::v1::Ingress,
         policy::v1::PodDisruptionBudget,
+        rbac::v1::ClusterRole,
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
@@ -21,7 +22,7 @@ use kube::api::{DeleteParams, Preconditions};
 use quorumpi_api::{cache::Key, events::Note, route::Route, selector::Selector};
 use serde::Serialize;
 
-use crate::kind::{Id, Item};
+use crate::kind::{Id, Item, Kind};
 
 /// The finalizer that holds an owner until its dependents have been set free.
 pub const ORPHAN: &str = "orphan";
@@ -114,6 +115,8 @@ pub enum Premise {
     Gone(Id, Option<String>),
     /// The namespace holds nothing.
     Empty(String),
+    /// There is no object of this kind.
+    Extinct(Kind),
     /// No pod holds this claim.
     Unused(Key),
     /// Nothing names this object as an owner; or, if `blocking`, as one whose deletion must wait.
@@ -275,6 +278,7 @@ macro_rules! objects {
 }
 
 objects!(
+    ClusterRole,
     ConfigMap,
     ControllerRevision,
     CronJob,

@@ -12,7 +12,7 @@ use quorumpi_api::{
 };
 
 use crate::{
-    cluster::{KINDS, Scope},
+    cluster::Scope,
     controller::{Controller, Observed, Trigger, Wake},
     kind::{Id, Kind},
     plan::{Plan, Write},
@@ -26,6 +26,10 @@ pub struct Quotas;
 impl Controller for Quotas {
     fn name(&self) -> &'static str {
         "resourcequota-controller"
+    }
+
+    fn follows_custom_kinds(&self) -> bool {
+        true
     }
 
     fn trigger(&self) -> Trigger {
@@ -57,17 +61,12 @@ impl Controller for Quotas {
         for claim in claims.in_namespace(namespace) {
             resources::add(&mut sums, &quota::of_claim(quota, claim));
         }
-        for row in KINDS
-            .iter()
-            .filter(|row| row.scope == Scope::Namespace && !UNCOUNTED.contains(&row.kind))
+        let kinds = seen.cluster.kinds();
+        for kind in
+            kinds.filter(|kind| kind.scope() == Scope::Namespace && !UNCOUNTED.contains(kind))
         {
-            let count = seen.cluster.items_of(row.kind, namespace).count();
-            sums.extend(quota::of_objects(
-                quota,
-                row.kind.group,
-                row.kind.plural,
-                count,
-            ));
+            let count = seen.cluster.items_of(kind, namespace).count();
+            sums.extend(quota::of_objects(quota, kind.group, kind.plural, count));
         }
         let hard = quota.spec.as_ref().and_then(|spec| spec.hard.clone());
         let used = |name: &String| {

@@ -2,7 +2,6 @@
 //! token, to know the API server by.
 
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::core::v1::{ConfigMap, Namespace},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -11,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{
     controller::{Controller, Observed, Trigger, Wake},
-    kind::Id,
+    kind::{Id, partial_view},
     plan::{Plan, Write},
 };
 
@@ -77,23 +76,4 @@ struct Data {
     certificate: String,
 }
 
-impl k8s_openapi::Resource for TrimmedMap {
-    const API_VERSION: &'static str = ConfigMap::API_VERSION;
-    const GROUP: &'static str = ConfigMap::GROUP;
-    const KIND: &'static str = ConfigMap::KIND;
-    const VERSION: &'static str = ConfigMap::VERSION;
-    const URL_PATH_SEGMENT: &'static str = ConfigMap::URL_PATH_SEGMENT;
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for TrimmedMap {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+partial_view!(TrimmedMap of ConfigMap);

@@ -9,6 +9,7 @@
 //!
 //! Left out: periodic resyncs. Every decision follows from a change or from a timer that a plan set.
 
+mod custom;
 mod execute;
 mod premise;
 mod queue;
@@ -31,7 +32,7 @@ use tokio::{
 use crate::{
     cluster::{Cluster, KINDS},
     controller::{Change, Controller, Observed, Trigger, Wake},
-    kind::Id,
+    kind::{Id, Item},
 };
 use execute::Executor;
 use queue::Queue;
@@ -41,13 +42,28 @@ const CONCURRENT_PLANS: usize = 16;
 
 /// Runs the controllers, each in a task that ends when this future is dropped.
 pub async fn run(client: Client, caches: Caches, clock: Clock, all: Vec<Box<dyn Controller>>) {
-    let caches = KINDS.iter().map(|row| (row.kind, (row.cache)(&caches)));
+    let built_in = KINDS.iter().map(|row| (row.kind, (row.cache)(&caches)));
     let executor = Arc::new(Executor {
         client,
-        caches: caches.collect(),
+        caches: built_in.collect(),
     });
     join_all(executor.caches.values().map(|cache| cache.relist())).await;
-    let start = |controller| Task::spawn(drive(controller, executor.clone(), clock.clone()));
+    let kinds = Arc::new(custom::Kinds::new(&caches));
+    let start = |mut controller: Box<dyn Controller>| {
+        let (built_in, definitions, clock) = (executor.clone(), kinds.clone(), clock.clone());
+        Task::spawn(async move {
+            if !controller.follows_custom_kinds() {
+                return drive(&mut *controller, built_in, clock).await;
+            }
+            loop {
+                definitions
+                    .while_unchanged(&built_in, |executor| {
+                        drive(&mut *controller, executor, clock.clone())
+                    })
+                    .await;
+            }
+        })
+    };
     let _tasks: Vec<Task> = all.into_iter().map(start).collect();
     std::future::pending().await
 }
@@ -69,7 +85,7 @@ impl Inbox {
     }
 }
 
-async fn drive(mut controller: Box<dyn Controller>, executor: Arc<Executor>, clock: Clock) {
+async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: Clock) {
     let (name, trigger) = (controller.name(), controller.trigger());
     let recorder = Recorder::new(executor.client.clone(), name, "", clock.clone());
     let inbox = Arc::new(Inbox::default());
@@ -144,7 +160,7 @@ async fn drive(mut controller: Box<dyn Controller>, executor: Arc<Executor>, clo
 
 /// The objects that some wakes stand for.
 pub fn resolve(wakes: impl IntoIterator<Item = Wake>, cluster: &Cluster) -> BTreeSet<Id> {
-    let (mut ids, mut owners) = (BTreeSet::new(), BTreeSet::new());
+    let (mut ids, mut owners, mut uids) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for wake in wakes {
         match wake {
             Wake::One(id) => ids.extend([id]),
@@ -156,12 +172,14 @@ pub fn resolve(wakes: impl IntoIterator<Item = Wake>, cluster: &Cluster) -> BTre
                 ids.extend(item.and_then(|item| item.controller(kind)));
             }
             Wake::DependentsOf(uid) => owners.extend([uid]),
+            Wake::WithUid(uid) => uids.extend([uid]),
         }
     }
-    if !owners.is_empty() {
-        let items = cluster.items("");
-        let owned = items.filter(|item| item.owners().iter().any(|o| owners.contains(&o.uid)));
-        ids.extend(owned.map(|item| item.id()));
+    if !owners.is_empty() || !uids.is_empty() {
+        let is_meant = |item: &Item| {
+            uids.contains(item.uid()) || item.owners().iter().any(|o| owners.contains(&o.uid))
+        };
+        ids.extend(cluster.items("").filter(is_meant).map(Item::id));
     }
     ids
 }

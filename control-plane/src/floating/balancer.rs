@@ -3,21 +3,26 @@
 //! Bytes are passed on as they are, so TLS runs from the client to the API server that answers, and
 //! that server sees the client's own certificate.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
-use quorumpi_api::{config::API_PORT, connection::Connection, task::Task};
+use quorumpi_api::{config::API_PORT, connection::Connection, crowd::Crowd, task::Task};
 use quorumpi_store::{MemberStatus, Status, Store};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
-    task::JoinSet,
     time::{sleep, timeout},
 };
 
 use super::DOUBT;
 
-/// The most connections at a time. Further clients wait in the kernel's queue.
+/// The most connections at a time. A further one takes the place of the oldest from the address
+/// that has the most.
 const MAX_CONNECTIONS: usize = 400;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(150);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -46,17 +51,21 @@ impl Balancer {
 }
 
 async fn accept(listener: TcpListener, store: Store, hang_up: Arc<Notify>) {
-    let mut connections = JoinSet::new();
+    let mut connections = Crowd::new(MAX_CONNECTIONS);
     let mut turn = 0_usize;
     loop {
         tokio::select! {
             biased;
-            () = hang_up.notified() => connections.abort_all(),
-            Some(ended) = connections.join_next() => tracing::debug!(?ended, "a connection has ended"),
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((client, _)) => {
+            () = hang_up.notified() => connections.disperse(),
+            () = connections.tidy() => {}
+            accepted = listener.accept() => match accepted {
+                Ok((client, from)) => {
                     turn = turn.wrapping_add(1);
-                    connections.spawn(relay(client, ready_servers(&store.status(), turn)));
+                    let relay = relay(client, ready_servers(&store.status(), turn));
+                    connections.admit(move || number(from.ip()), async {
+                        let ended = relay.await;
+                        tracing::debug!(?ended, "a connection has ended");
+                    });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection on the floating address");
@@ -64,6 +73,13 @@ async fn accept(listener: TcpListener, store: Store, hang_up: Arc<Notify>) {
                 }
             },
         }
+    }
+}
+
+fn number(address: IpAddr) -> usize {
+    match address {
+        IpAddr::V4(address) => address.to_bits() as usize,
+        IpAddr::V6(_) => 0,
     }
 }
 

@@ -272,6 +272,27 @@ impl View {
         self.0.read().state.list(prefix)
     }
 
+    /// The entries that were under a prefix at an earlier revision, if the history reaches back to it.
+    pub fn list_at(&self, prefix: &str, revision: Revision) -> Result<Listing, Error> {
+        let applied = self.0.read();
+        let now = applied.state.list(prefix);
+        let mut then = std::collections::BTreeMap::new();
+        // The first change to a key since then shows what it was.
+        for event in applied.history.after(revision)? {
+            let entry = event.before.as_ref().or(event.after.as_ref());
+            if let Some(entry) = entry.filter(|entry| entry.key.starts_with(prefix)) {
+                then.entry(&entry.key).or_insert(event.before.as_ref());
+            }
+        }
+        for entry in &now.entries {
+            then.entry(&entry.key).or_insert(Some(entry));
+        }
+        Ok(Listing {
+            revision: revision.min(now.revision),
+            entries: then.into_values().flatten().cloned().collect(),
+        })
+    }
+
     /// The bytes of all keys and values, which [`crate::QUOTA_BYTES`] bounds.
     pub fn bytes(&self) -> usize {
         self.0.read().state.bytes()

@@ -7,8 +7,11 @@
 //! `make record-upstream` runs the scripts against upstream's programs, and writes what it sees to
 //! `upstream/`. `make test` runs them against ours, and waits for the same pictures. `SCENARIO=job`
 //! limits either to the files whose names begin so.
+//!
+//! The [differential] suite does the same for single requests to the API server.
 #![cfg(test)]
 
+mod differential;
 mod nodes;
 mod picture;
 mod planes;

@@ -87,6 +87,7 @@ impl Plane {
         let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await;
         let mut config = config.unwrap();
         config.proxy_url = None;
+        config.default_retry = false;
         Self {
             client: Client::try_from(config).unwrap(),
             meter: Meter::start(&Pki::new(dir.path())).await,
@@ -97,9 +98,8 @@ impl Plane {
         }
     }
 
-    /// Our store, API server, scheduler and controllers, with upstream's timers. Only the
-    /// autoscaler is hurried, as upstream's is below.
-    pub async fn ours() -> Self {
+    /// Our store and API server, with upstream's timers.
+    pub async fn our_api() -> (Self, ApiServer) {
         let (listener, port) = listen().await;
         let mut plane = Self::prepare(port).await;
         let store = quorumpi_store::Config::single(&plane.dir.path().join("store"));
@@ -112,14 +112,22 @@ impl Plane {
         plane.store = Some(store.clone());
         let server = ApiServer::new(store, settings).unwrap();
         server.bootstrap().await;
+        plane
+            .tasks
+            .push(Task::spawn(server.clone().serve(listener)));
+        (plane, server)
+    }
+
+    /// The same, with our scheduler and controllers. Only the autoscaler is hurried, as upstream's is below.
+    pub async fn ours() -> Self {
+        let (mut plane, server) = Self::our_api().await;
         let client = |user| server.client(user, None);
         let (caches, clock) = (
             Caches::new(client(CONTROLLER_MANAGER_USER)),
             Clock::default(),
         );
         let pod_range = "10.244.0.0/16".parse().unwrap();
-        plane.tasks = vec![
-            Task::spawn(server.clone().serve(listener)),
+        plane.tasks.extend([
             Task::spawn(quorumpi_scheduler::run(
                 client(SCHEDULER_USER),
                 caches.clone(),
@@ -132,13 +140,13 @@ impl Plane {
                 quorumpi_controllers::Settings { pod_range },
                 Profile::Fast.autoscaling(),
             )),
-        ];
+        ]);
         plane.until_ok("get serviceaccount default", "").await;
         plane
     }
 
-    /// etcd and upstream's three programs, from the folder that `UPSTREAM_BIN` names.
-    pub async fn upstream() -> Self {
+    /// etcd and upstream's API server, from the folder that `UPSTREAM_BIN` names.
+    pub async fn upstream_api() -> Self {
         let ((_, api), (_, etcd), (_, peers)) = tokio::join!(listen(), listen(), listen());
         let mut plane = Self::prepare(api).await;
         let (etcd, peers) = (
@@ -151,12 +159,18 @@ impl Plane {
         ));
         plane.launch(&format!(
             "kube-apiserver --etcd-servers {etcd} --bind-address 127.0.0.1 --secure-port {api} \
-             --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
+             --advertise-address 127.0.0.1 --endpoint-reconciler-type none --authorization-mode RBAC --allow-privileged \
              --tls-cert-file member.crt --tls-private-key-file member.key --client-ca-file {CA_FILE} \
              --service-cluster-ip-range 10.96.0.0/24 --service-account-issuer https://kubernetes \
              --service-account-key-file token.pub --service-account-signing-key-file {TOKEN_KEY_FILE}"
         ));
         plane.until_ok("get --raw /readyz", "").await;
+        plane
+    }
+
+    /// The same, with upstream's scheduler and controllers.
+    pub async fn upstream() -> Self {
+        let mut plane = Self::upstream_api().await;
         plane
             .until_ok("apply -f -", &plane.meter.registration())
             .await;

@@ -19,10 +19,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     call::Call,
+    custom::rules,
     error::{ApiError, Result},
     kinds::{
-        INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource, SERVICE_ACCOUNTS,
-        VOLUME_CLAIMS, pod,
+        DEFINITIONS, INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource,
+        SERVICE_ACCOUNTS, VOLUME_CLAIMS, pod,
     },
     object::{Object, typed},
 };
@@ -59,6 +60,8 @@ pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<()> {
     if resource.is(&PRIORITY_CLASSES) {
         let verdict = priority::check_default(&object.to_typed()?, &stored(call, resource)?);
         verdict.map_err(|why| refusal(call, object, why))?;
+    } else if resource.is(&DEFINITIONS) {
+        rules::check_against_others(call, object, old.is_none())?;
     } else if resource.is(&PODS) && old.is_none() {
         pod::check_account(call, object).map_err(|why| refusal_of_all(call, object, why))?;
         let pod: Pod = object.to_typed()?;

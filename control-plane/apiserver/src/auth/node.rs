@@ -1,23 +1,28 @@
 //! Keeps each agent to its own node.
 //!
 //! All agents share one role, and a role cannot say "your own". These checks can, so that one
-//! stolen board does not hand over the cluster: an agent writes its own Node and Lease, reports on
-//! and removes the pods that are bound to it, and records Events. What else it may do is in
+//! stolen board does not hand over the cluster: an agent writes its own Node and Lease, reads, reports
+//! on and removes the pods that are bound to it, and records Events. What else it may do is in
 //! [`needs`](super::needs).
 
 use quorumpi_api::{
     lease::NODE_NAMESPACE,
     pki::{NODE_USER_PREFIX, NODES_GROUP},
+    selector::FieldSelector,
 };
 
 use super::User;
 use crate::{
+    Server,
     call::Call,
     error::{ApiError, Result},
     kinds::{LEASES, NODES, PODS},
     object::{Object, peek},
-    route::Route,
+    route::{Query, Route, Verb},
 };
+
+/// The domain of the labels that an administrator can rely on, since no agent can set them.
+const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 
 /// The node whose agent `user` is. One in the agents' group under another name has no node.
 pub fn node_of(user: &User) -> Option<&str> {
@@ -49,6 +54,34 @@ pub fn check_token(call: &Call, pod: Option<&str>) -> Result<()> {
         &call.route.name,
         why,
     ))
+}
+
+/// Checks that a request that could show a pod is for the agent's own. A pod's spec can hold passwords,
+/// and a patch that tests a value shows it too.
+pub fn check_read(server: &Server, user: &User, route: &Route, query: &Query) -> Result<()> {
+    let Some(node) = node_of(user).filter(|_| {
+        route.resource.is(&PODS) && (route.verb.is_read() || route.verb == Verb::Patch)
+    }) else {
+        return Ok(());
+    };
+    let is_own = if matches!(route.verb, Verb::Get | Verb::Patch) {
+        let pod = server.store.local().get(&route.key());
+        let place = pod
+            .map(|pod| peek::<String>(&pod.value, "spec.nodeName"))
+            .transpose()?;
+        place.is_none_or(|place| place.as_deref() == Some(node))
+    } else {
+        let fields = query
+            .parsed::<FieldSelector>("fieldSelector")?
+            .unwrap_or_default();
+        fields.required("spec.nodeName") == Some(node)
+    };
+    let why = format!(
+        "node {node:?} may reach only the pods that are bound to it; list by spec.nodeName"
+    );
+    is_own
+        .then_some(())
+        .ok_or_else(|| ApiError::forbidden(route.resource, &route.name, why))
 }
 
 /// Checks what can be told from the URL alone.
@@ -90,7 +123,17 @@ pub fn check_write(call: &Call, new: Option<&Object>, old: Option<&Object>) -> R
     if resource.is(&PODS) && object.spec("nodeName") != node {
         return refuse("may write only the pods that are bound to it");
     }
+    let restricted = |node: Option<&Object>| {
+        let mut labels = node
+            .and_then(|node| node.metadata.labels.clone())
+            .unwrap_or_default();
+        labels.retain(|key, _| key.contains(RESTRICTED_LABELS));
+        labels
+    };
     match (new, old) {
+        (Some(_), _) if resource.is(&NODES) && restricted(new) != restricted(old) => {
+            refuse("is not allowed to modify labels under node-restriction.kubernetes.io")
+        }
         (Some(new), Some(old))
             if resource.is(&PODS) && new.metadata.labels != old.metadata.labels =>
         {

@@ -4,13 +4,14 @@
 //! everywhere. Rights only add up: there is no rule that denies. Nobody may hand out a right that
 //! they lack themselves, or the right to edit roles would be the right to do anything.
 //!
-//! Left out: aggregated cluster roles.
+//! A cluster role with an `aggregationRule` is no different here: a controller writes its rules.
 
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
 use parking_lot::Mutex;
 use quorumpi_store::{Revision, Store};
+use serde_json::json;
 
 use super::{MASTERS_GROUP, User};
 use crate::{
@@ -261,6 +262,14 @@ pub fn check_escalation(call: &Call, new: &Object, old: Option<&Object>) -> Resu
         rules.ok_or_else(|| ApiError::not_found(roles, &role.name))?
     } else if may("escalate", resource.plural, &call.route.name) {
         return Ok(());
+    } else if [Some(new), old]
+        .iter()
+        .flatten()
+        .any(|role| role.rest.contains_key("aggregationRule"))
+    {
+        // It could gather any right at all.
+        let all = json!([{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}, {"verbs": ["*"], "nonResourceURLs": ["*"]}]);
+        serde_json::from_value(all)?
     } else {
         peek(&stored, "rules")?.unwrap_or_default()
     };
@@ -273,8 +282,6 @@ pub fn check_escalation(call: &Call, new: &Object, old: Option<&Object>) -> Resu
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -6,7 +6,10 @@
 //!
 //! Only one algorithm is ever tried, whatever a token's header says.
 
+use std::sync::Arc;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use ring::{
     error::KeyRejected,
     rand::SystemRandom,
@@ -24,6 +27,9 @@ use crate::{
 
 /// The issuer of tokens, and the audience that this server answers to.
 pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
+
+/// How long a token outlasts the `deletionTimestamp` of an object that a finalizer still holds.
+const LEEWAY_SECONDS: i64 = 60;
 
 /// What a token says. Times are seconds since 1970, in cluster time.
 #[derive(Debug, Deserialize, Serialize)]
@@ -62,8 +68,8 @@ impl Bearer {
         User::service_account(&self.namespace, &self.serviceaccount.name)
     }
 
-    /// The first of its objects that this member's state lacks.
-    fn missing(&self, server: &Server) -> Result<Option<String>> {
+    /// Refuses the token if this member's state lacks one of its objects.
+    pub fn check(&self, server: &Server) -> Result<()> {
         for (resource, identity) in [
             (&SERVICE_ACCOUNTS, Some(&self.serviceaccount)),
             (&PODS, self.pod.as_ref()),
@@ -77,12 +83,20 @@ impl Bearer {
                 .store
                 .local()
                 .get(&resource.key(&self.namespace, name));
-            let stored = entry.map(|entry| peek::<String>(&entry.value, "metadata.uid"));
-            if stored.transpose()?.flatten().as_ref() != Some(uid) {
-                return Ok(Some(format!("{} {name:?}", resource.kind)));
+            let stored = entry
+                .map(|entry| entry.value.clone())
+                .unwrap_or("{}".into());
+            let deadline = peek::<Time>(&stored, "metadata.deletionTimestamp")?;
+            let is_overdue = deadline
+                .is_some_and(|end| end.0.as_second() + LEEWAY_SECONDS < server.now().as_second());
+            if is_overdue || peek::<String>(&stored, "metadata.uid")?.as_ref() != Some(uid) {
+                return Err(refusal(&format!(
+                    "the token's {} {name:?} has been deleted",
+                    resource.kind
+                )));
             }
         }
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -103,8 +117,8 @@ impl TokenKey {
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
-    /// The claims of a token that this key signed, and that is good here at the time `now`.
-    fn verify(&self, token: &str, now: i64) -> Result<Claims, &'static str> {
+    /// The claims of a token that this key signed, and that is good for one of the `audiences` at the time `now`.
+    fn verify(&self, token: &str, audiences: &[String], now: i64) -> Result<Claims, &'static str> {
         let read = || -> Option<Claims> {
             let (signed, signature) = token.rsplit_once('.')?;
             let key =
@@ -116,7 +130,12 @@ impl TokenKey {
         match read() {
             None => Err("this cluster did not issue the token"),
             Some(claims) if claims.exp <= now => Err("the token has expired"),
-            Some(claims) if !claims.aud.iter().any(|audience| audience == ISSUER) => {
+            Some(claims)
+                if !claims
+                    .aud
+                    .iter()
+                    .any(|audience| audiences.contains(audience)) =>
+            {
                 Err("the token is meant for another audience")
             }
             Some(claims) => Ok(claims),
@@ -124,23 +143,34 @@ impl TokenKey {
     }
 }
 
-/// The user that a bearer token stands for.
-pub async fn authenticate(server: &Server, token: &str) -> Result<User> {
-    let refuse = |why: &str| {
-        ApiError::unauthorized(format!("{why}; get another with `kubectl create token`"))
-    };
+fn refusal(why: &str) -> ApiError {
+    ApiError::unauthorized(format!("{why}; get another with `kubectl create token`"))
+}
+
+/// The user that a token stands for, and those of the `audiences` that it is meant for.
+pub fn identify(server: &Server, token: &str, audiences: &[String]) -> Result<(User, Vec<String>)> {
     let claims = server
         .token_key
-        .verify(token, server.now().as_second())
-        .map_err(refuse)?;
-    // With a quorum, a deleted account is refused at once and a new one is known at once. Without
-    // one, this member's own state must do.
-    let caught_up = server.store.read().await;
-    if let Some(object) = claims.bearer.missing(server)? {
-        caught_up?;
-        return Err(refuse(&format!("the token's {object} has been deleted")));
+        .verify(token, audiences, server.now().as_second());
+    let Claims {
+        mut aud, bearer, ..
+    } = claims.map_err(refusal)?;
+    aud.retain(|audience| audiences.contains(audience));
+    let mut user = bearer.user();
+    for (sort, identity) in [("pod", &bearer.pod), ("node", &bearer.node)] {
+        for (part, value) in identity
+            .iter()
+            .flat_map(|own| [("name", &own.name), ("uid", &own.uid)])
+        {
+            user.extra.insert(
+                format!("authentication.kubernetes.io/{sort}-{part}"),
+                vec![value.clone()],
+            );
+        }
     }
-    Ok(claims.bearer.user())
+    user.uid = Some(bearer.serviceaccount.uid.clone());
+    user.bearer = Some(Arc::new(bearer));
+    Ok((user, aud))
 }
 
 #[cfg(test)]
@@ -169,7 +199,7 @@ mod tests {
     fn a_token_counts_only_unaltered_in_time_and_for_this_server() {
         let (ours, theirs) = (key(), key());
         let good = token(&ours, ISSUER);
-        assert_eq!(ours.verify(&good, 99).unwrap().exp, 100);
+        assert_eq!(ours.verify(&good, &[ISSUER.into()], 99).unwrap().exp, 100);
         let unsigned = format!("{}.", good.rsplit_once('.').unwrap().0);
         for (token, now, complaint) in [
             (good.clone(), 100, "expired"),
@@ -179,7 +209,9 @@ mod tests {
             (unsigned, 0, "did not issue"),
         ] {
             assert!(
-                ours.verify(&token, now).unwrap_err().contains(complaint),
+                ours.verify(&token, &[ISSUER.into()], now)
+                    .unwrap_err()
+                    .contains(complaint),
                 "{complaint}"
             );
         }

@@ -104,6 +104,17 @@ impl Kind for Secret {
             let warning =
                 "type: quorumpi puts no token in such a secret; use `kubectl create token`";
             admission.warnings.push(warning.into());
+            let owner = "kubernetes.io/service-account.name";
+            if self
+                .metadata
+                .annotations
+                .as_ref()
+                .is_none_or(|all| !all.contains_key(owner))
+            {
+                admission
+                    .problems
+                    .required(format!("metadata.annotations[{owner}]"), "");
+            }
         }
         let problems = &mut admission.problems;
         let mut bytes = 0;
@@ -129,6 +140,20 @@ impl Kind for Secret {
         };
         for key in needed.iter().filter(|key| !has(key)) {
             problems.required(format!("data[{key}]"), "");
+        }
+        let logins = self
+            .data
+            .iter()
+            .flatten()
+            .filter(|(key, _)| key.starts_with(".docker") && needed.contains(&key.as_str()));
+        for (key, value) in logins {
+            if serde_json::from_slice::<serde_json::Map<_, _>>(&value.0).is_err() {
+                problems.invalid(
+                    format!("data[{key}]"),
+                    "<secret contents redacted>",
+                    "must be a JSON object",
+                );
+            }
         }
         let Some(old) = old else { return };
         problems.immutable("type", &self.type_, &old.type_);

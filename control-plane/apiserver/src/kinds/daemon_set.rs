@@ -93,11 +93,7 @@ impl Kind for DaemonSet {
 
 fn check_strategy(strategy: &DaemonSetUpdateStrategy, problems: &mut Problems) {
     let type_ = strategy.type_.as_deref();
-    problems.one_of(
-        "spec.updateStrategy.type",
-        type_,
-        &["OnDelete", "RollingUpdate"],
-    );
+    problems.one_of("spec.updateStrategy", type_, &["OnDelete", "RollingUpdate"]);
     let Some(rolling) = strategy
         .rolling_update
         .as_ref()

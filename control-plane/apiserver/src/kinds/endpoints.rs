@@ -145,7 +145,11 @@ impl Kind for EndpointSlice {
 
     fn validate(&self, old: Option<&Self>, admission: &mut Admission) {
         let (type_, problems) = (self.address_type.as_str(), &mut admission.problems);
-        problems.one_of("addressType", Some(type_), &["FQDN", "IPv4", "IPv6"]);
+        if type_.is_empty() {
+            return problems.required("addressType", "");
+        } else if !["FQDN", "IPv4", "IPv6"].contains(&type_) {
+            return problems.unsupported("addressType", type_, &["FQDN", "IPv4", "IPv6"]);
+        }
         if let Some(old) = old {
             problems.immutable("addressType", &self.address_type, &old.address_type);
         }

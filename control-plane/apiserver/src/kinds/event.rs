@@ -1,6 +1,6 @@
 //! Events: notes on what happened to other objects.
 //!
-//! Left out: `events.k8s.io`, the newer view of the same objects.
+//! `events.k8s.io` shows the same objects with some fields renamed.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
@@ -9,7 +9,58 @@ use super::{
     Admission,
     Column::{self, Plain, Wide},
     Kind, Selectable, cell,
+    resource::View,
 };
+use crate::object::Object;
+
+/// Each renamed field, in the core group and in `events.k8s.io`.
+const RENAMED: [(&str, &str); 7] = [
+    ("count", "deprecatedCount"),
+    ("firstTimestamp", "deprecatedFirstTimestamp"),
+    ("involvedObject", "regarding"),
+    ("lastTimestamp", "deprecatedLastTimestamp"),
+    ("message", "note"),
+    ("reportingComponent", "reportingController"),
+    ("source", "deprecatedSource"),
+];
+
+pub const VIEW: View = View {
+    show: |stored| Ok(rename(stored, "events.k8s.io/v1", RENAMED)),
+    store: |shown, _| Ok(rename(shown, "v1", RENAMED.map(|(old, new)| (new, old)))),
+};
+
+pub const NEW_SELECTABLE: &[Selectable] = &[
+    renamed("regarding.apiVersion", "involvedObject.apiVersion"),
+    renamed("regarding.fieldPath", "involvedObject.fieldPath"),
+    renamed("regarding.kind", "involvedObject.kind"),
+    renamed("regarding.name", "involvedObject.name"),
+    renamed("regarding.namespace", "involvedObject.namespace"),
+    renamed(
+        "regarding.resourceVersion",
+        "involvedObject.resourceVersion",
+    ),
+    renamed("regarding.uid", "involvedObject.uid"),
+    renamed("reportingController", "reportingComponent"),
+    Selectable::text("reason"),
+    Selectable::text("type"),
+];
+
+const fn renamed(name: &'static str, path: &'static str) -> Selectable {
+    Selectable {
+        name,
+        ..Selectable::text(path)
+    }
+}
+
+fn rename(event: &Object, api_version: &str, names: [(&str, &str); 7]) -> Object {
+    let mut event = event.clone();
+    for (from, to) in names {
+        let value = event.rest.remove(from);
+        event.rest.extend(value.map(|value| (to.into(), value)));
+    }
+    event.rest.insert("apiVersion".into(), api_version.into());
+    event
+}
 
 impl Kind for Event {
     const COLUMNS: &[Column] = &[
@@ -34,10 +85,7 @@ impl Kind for Event {
         Selectable::text("involvedObject.uid"),
         Selectable::text("reason"),
         Selectable::text("reportingComponent"),
-        Selectable {
-            name: "source",
-            ..Selectable::text("source.component")
-        },
+        renamed("source", "source.component"),
         Selectable::text("type"),
     ];
 
@@ -51,6 +99,17 @@ impl Kind for Event {
             admission
                 .problems
                 .invalid("involvedObject.namespace", about.unwrap_or_default(), rule);
+        }
+        // An Event with an `eventTime` is of the newer sort, which must say who did what, and why.
+        for (field, value) in [
+            ("reportingComponent", &self.reporting_component),
+            ("reportingInstance", &self.reporting_instance),
+            ("action", &self.action),
+            ("reason", &self.reason),
+        ] {
+            if self.event_time.is_some() && value.is_none() {
+                admission.problems.required(field, "");
+            }
         }
     }
 

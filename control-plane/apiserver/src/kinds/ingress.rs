@@ -131,8 +131,10 @@ fn check_backend(backend: &IngressBackend, path: &str, admission: &mut Admission
     let service = match (&backend.service, &backend.resource) {
         (Some(service), None) => service,
         (None, Some(_)) => return admission.unheeded(&format!("{path}.resource")),
-        (None, None) => return problems.required(path, "resource or service backend is required"),
-        _ => return problems.forbidden(path, "cannot set both resource and service backends"),
+        (None, None) => {
+            return problems.invalid(path, "", "resource or service backend is required");
+        }
+        _ => return problems.invalid(path, "", "cannot set both resource and service backends"),
     };
     let at = |field| format!("{path}.service.{field}");
     problems.name(at("name"), Some(&service.name), NameRule::Label);
@@ -141,7 +143,7 @@ fn check_backend(backend: &IngressBackend, path: &str, admission: &mut Admission
         (Some(name), None) => port_name(&name, &at("port.name"), problems),
         (None, Some(number)) => problems.between(at("port.number"), Some(number), 1, 65535),
         (None, None) => problems.required(path, "port name or number is required"),
-        _ => problems.forbidden(path, "cannot set both port name & port number"),
+        _ => problems.invalid(path, "", "cannot set both port name & port number"),
     }
 }
 

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::{
     Admission,
     Column::{self, Plain},
-    Kind, NAMESPACES, Selectable, cell,
+    Kind, NAMESPACES, PROJECTS, Selectable, cell,
+    resource::View,
 };
 use crate::{
     call::Call,
@@ -62,6 +63,12 @@ impl Kind for Namespace {
             .flat_map(|spec| spec.finalizers.iter().flatten())
         {
             admission.problems.label_key("spec.finalizers", finalizer);
+            if finalizer != FINALIZER && !finalizer.contains('/') {
+                let rule = "a finalizer of your own needs a domain, as in 'example.com/hold'";
+                admission
+                    .problems
+                    .invalid("spec.finalizers", finalizer, rule);
+            }
         }
         let enforced = crate::admission::pod_security::LABEL;
         let level = self
@@ -84,6 +91,35 @@ impl Kind for Namespace {
             cell::age(&self.metadata, now),
         ]
     }
+}
+
+/// The annotation that holds a project's name for people.
+pub const DISPLAY_NAME: &str = "openshift.io/display-name";
+pub const PROJECT_COLUMNS: &[Column] = &[Plain("Name"), Plain("Display Name"), Plain("Status")];
+
+/// A namespace as OpenShift shows it. Nothing is written through this view.
+pub const AS_PROJECT: View = View {
+    show: |namespace| {
+        let mut project = namespace.clone();
+        project
+            .rest
+            .insert("apiVersion".into(), PROJECTS.api_version.into());
+        project.rest.insert("kind".into(), PROJECTS.kind.into());
+        Ok(project)
+    },
+    store: |_, _| Err(ApiError::wrong_method()),
+};
+
+pub fn project_cells(namespace: &Object, _: Timestamp) -> Result<Vec<String>> {
+    let value = namespace.to_value()?;
+    let cells = [
+        &value["metadata"]["name"],
+        &value["metadata"]["annotations"][DISPLAY_NAME],
+        &value["status"]["phase"],
+    ];
+    Ok(cells
+        .map(|cell| cell.as_str().unwrap_or_default().into())
+        .into())
 }
 
 /// Checks that the request's namespace takes new objects, and returns the guards that make a

@@ -59,6 +59,20 @@ impl Kind for Node {
     }
 
     fn validate(&self, old: Option<&Self>, Admission { problems, .. }: &mut Admission) {
+        for (name, amount) in self
+            .status
+            .iter()
+            .flat_map(|status| &status.capacity)
+            .flatten()
+        {
+            if amount.0.starts_with('-') {
+                problems.invalid(
+                    format!("status.capacity.{name}"),
+                    amount,
+                    "must be greater than or equal to 0",
+                );
+            }
+        }
         let Some(spec) = &self.spec else { return };
         let mut seen = HashSet::new();
         for (index, taint) in spec.taints.iter().flatten().enumerate() {

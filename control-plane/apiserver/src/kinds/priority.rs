@@ -51,7 +51,9 @@ impl Kind for PriorityClass {
             PREEMPTION_POLICIES,
         );
         if let Some(old) = old {
-            problems.immutable("value", &self.value, &old.value);
+            if self.value != old.value {
+                problems.forbidden("value", "field is immutable");
+            }
             problems.immutable(
                 "preemptionPolicy",
                 &self.preemption_policy,

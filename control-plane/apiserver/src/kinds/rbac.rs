@@ -57,8 +57,19 @@ impl Kind for ClusterRole {
             Scope::Cluster,
             &mut admission.problems,
         );
-        if self.aggregation_rule.is_some() {
-            admission.unheeded("aggregationRule");
+        if let Some(rule) = &self.aggregation_rule {
+            let field = "aggregationRule.clusterRoleSelectors";
+            let selectors = rule.cluster_role_selectors.as_deref().unwrap_or_default();
+            if selectors.is_empty() {
+                admission
+                    .problems
+                    .required(field, "at least one is required");
+            }
+            for (index, selector) in selectors.iter().enumerate() {
+                admission
+                    .problems
+                    .selector(format!("{field}[{index}]"), Some(selector));
+            }
         }
     }
 
@@ -232,6 +243,7 @@ fn binding_cells(
             .filter(|subject| subject.kind == kind);
         let names = subjects.map(|subject| match &subject.namespace {
             Some(namespace) => format!("{namespace}/{}", subject.name),
+            None if kind == "ServiceAccount" => format!("/{}", subject.name),
             None => subject.name.clone(),
         });
         Vec::from_iter(names).join(", ")

@@ -74,8 +74,12 @@ pub struct Admission {
     /// The route by which it came, if not the object's own.
     pub subresource: Option<Subresource>,
     pub timing: Timing,
+    /// Cluster time.
+    pub now: Timestamp,
     /// Whether a pod's placement, volumes and hooks were admitted earlier, perhaps under laxer rules.
     pub is_settled: bool,
+    /// Whether a controller made it from a template, which was judged when it was written.
+    pub is_derived: bool,
     pub problems: Problems,
     pub warnings: Vec<String>,
 }
@@ -85,7 +89,9 @@ impl Admission {
         Self {
             subresource,
             timing,
+            now: Timestamp::UNIX_EPOCH,
             is_settled: false,
+            is_derived: false,
             problems: Problems::default(),
             warnings: Vec::new(),
         }
@@ -107,13 +113,30 @@ pub struct View {
     pub store: fn(&Object, Option<&Object>) -> Result<Object>,
 }
 
+/// Where a resource's objects come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Nature {
+    Stored,
+    /// Each is posted and answered, and never stored.
+    Question,
+    /// They are readings, which the agents take when asked.
+    Measured,
+    /// They are OpenShift's view of namespaces or users, and take these verbs.
+    Derived(&'static [Verb]),
+    /// Upstream has them and quorumpi does not. This says what to do instead.
+    Absent(&'static str),
+}
+
 /// A kind's entry in the table of resources.
 pub struct Resource {
     pub api_version: &'static str,
     pub group: &'static str,
+    /// The group under which its objects are stored. Events are served in two.
+    pub home: &'static str,
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
+    pub nature: Nature,
     pub namespaced: bool,
     pub short_names: &'static [&'static str],
     pub categories: &'static [&'static str],
@@ -123,6 +146,14 @@ pub struct Resource {
     /// Whether a deletion that does not say otherwise leaves its dependents behind. The oldest
     /// kinds do, since their clients once relied on it.
     pub orphans_by_default: bool,
+    /// Whether an update of an object that does not exist creates it.
+    pub put_creates: bool,
+    /// Whether an update must name the `resourceVersion` that it is based on.
+    pub put_needs_version: bool,
+    /// Whether a deletion answers with the object, and not with a `Status`.
+    pub delete_shows_object: bool,
+    /// Where the server adds to a new object what is no mere default, and so is not its writer's.
+    pub filled_in: &'static [&'static str],
     /// Set if another version is the one that is stored.
     pub view: Option<View>,
     pub subresources: &'static [Subresource],
@@ -140,6 +171,8 @@ impl Resource {
         Self {
             api_version: K::API_VERSION,
             group: K::GROUP,
+            home: K::GROUP,
+            nature: Nature::Question,
             version: K::VERSION,
             kind: K::KIND,
             plural: K::URL_PATH_SEGMENT,
@@ -149,6 +182,10 @@ impl Resource {
             name_rule: NameRule::Subdomain,
             has_generation: false,
             orphans_by_default: false,
+            put_creates: false,
+            put_needs_version: false,
+            delete_shows_object: false,
+            filled_in: &[],
             view: None,
             subresources: &[],
             columns: &[],
@@ -161,6 +198,7 @@ impl Resource {
     /// A stored, namespaced resource with nothing special about it.
     pub(super) const fn of<K: Kind>() -> Self {
         Self {
+            nature: Nature::Stored,
             namespaced: true,
             columns: K::COLUMNS,
             selectable: K::SELECTABLE,
@@ -188,9 +226,35 @@ impl Resource {
         }
     }
 
-    /// Whether its objects are readings, which are neither sent nor stored, and have no schema.
-    pub fn is_measured(&self) -> bool {
-        self.group == quorumpi_api::usage::GROUP
+    /// The same resource under other names, for a kind that has no Rust type here.
+    pub(super) const fn named(
+        self,
+        api_version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        let mut slash = 0;
+        while slash < api_version.len() && api_version.as_bytes()[slash] != b'/' {
+            slash += 1;
+        }
+        let (group, version) = match api_version.split_at(slash) {
+            (version, rest) if rest.is_empty() => ("", version),
+            (group, rest) => (group, rest.split_at(1).1),
+        };
+        Self {
+            api_version,
+            group,
+            home: group,
+            version,
+            kind,
+            plural,
+            ..self
+        }
+    }
+
+    /// Whether it has a message in the schema table.
+    pub fn is_described(&self) -> bool {
+        Message::of_kind(self.api_version, self.kind).is_some()
     }
 
     /// A stored object, in this resource's version.
@@ -210,12 +274,7 @@ impl Resource {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        (self.group, self.plural) == (other.group, other.plural)
-    }
-
-    /// Whatever is stored can be listed, and so has columns.
-    pub fn is_stored(&self) -> bool {
-        !self.columns.is_empty()
+        (self.home, self.plural) == (other.home, other.plural)
     }
 
     pub fn has_status(&self) -> bool {
@@ -224,14 +283,14 @@ impl Resource {
 
     pub fn verbs(&self) -> &'static [Verb] {
         use Verb::*;
-        if self.is_measured() {
-            &[Get, List]
-        } else if !self.is_stored() {
-            &[Create]
-        } else if self.is(&super::NAMESPACES) {
-            &[Create, Delete, Get, List, Patch, Update, Watch]
-        } else {
-            &Verb::ALL
+        match self.nature {
+            Nature::Measured => &[Get, List],
+            Nature::Question | Nature::Absent(_) => &[Create],
+            Nature::Derived(verbs) => verbs,
+            Nature::Stored if self.is(&super::NAMESPACES) => {
+                &[Create, Delete, Get, List, Patch, Update, Watch]
+            }
+            Nature::Stored => &Verb::ALL,
         }
     }
 
@@ -260,10 +319,10 @@ impl Resource {
 
     /// What the keys of its objects begin with, in one namespace or, given none, in all.
     pub fn prefix(&self, namespace: &str) -> String {
-        let group = if self.group.is_empty() {
+        let group = if self.home.is_empty() {
             "core"
         } else {
-            self.group
+            self.home
         };
         if self.namespaced && !namespace.is_empty() {
             format!("/{group}/{}/{namespace}/", self.plural)

@@ -64,7 +64,13 @@ impl Kind for LimitRange {
         for (index, item) in self.spec.iter().flat_map(|spec| &spec.limits).enumerate() {
             let path = format!("spec.limits[{index}]");
             let known = ["Container", "PersistentVolumeClaim", "Pod"];
-            problems.one_of(format!("{path}.type"), Some(&item.type_), &known);
+            problems.among(format!("{path}.type"), Some(&item.type_), &known);
+            if item.type_ == "PersistentVolumeClaim" && item.min.is_none() && item.max.is_none() {
+                problems.required(
+                    format!("{path}.limits"),
+                    "a minimum or a maximum of storage is required",
+                );
+            }
             if !types.insert(&item.type_) {
                 problems.duplicate(format!("{path}.type"), &item.type_);
             }
@@ -126,14 +132,40 @@ impl Kind for ResourceQuota {
         for (name, amount) in spec.hard.iter().flatten() {
             let field = format!("spec.hard[{name}]");
             if !name.contains('/') && !name.contains("hugepages-") {
-                problems.one_of(&field, Some(name), PLAIN_NAMES);
+                problems.among(&field, Some(name), PLAIN_NAMES);
             }
             if amount.0.starts_with('-') {
                 problems.invalid(field, amount, "must be greater than or equal to 0");
             }
         }
         for scope in spec.scopes.iter().flatten() {
-            problems.one_of("spec.scopes", Some(scope), SCOPES);
+            problems.among("spec.scopes", Some(scope), SCOPES);
+            let is_countable = |name: &&String| {
+                *name == "pods"
+                    || (scope != "BestEffort"
+                        && (name.ends_with("cpu") || name.ends_with("memory")))
+            };
+            let mut plain = spec
+                .hard
+                .iter()
+                .flat_map(|hard| hard.keys())
+                .filter(|name| !name.contains('/'));
+            if let Some(name) =
+                plain.find(|name| scope != "VolumeAttributesClass" && !is_countable(name))
+            {
+                problems.invalid(
+                    "spec.scopes",
+                    scope,
+                    format!("this scope cannot be applied to {name}"),
+                );
+            } else if spec
+                .scopes
+                .iter()
+                .flatten()
+                .any(|other| other.strip_prefix("Not") == Some(scope))
+            {
+                problems.invalid("spec.scopes", scope, "conflicting scopes");
+            }
         }
         for test in spec
             .scope_selector

@@ -76,7 +76,7 @@ impl Kind for StatefulSet {
         let service = spec.service_name.as_deref().filter(|name| !name.is_empty());
         problems.name("spec.serviceName", service, NameRule::Label);
         let policy = spec.pod_management_policy.as_deref();
-        problems.one_of(
+        problems.among(
             "spec.podManagementPolicy",
             policy,
             &["OrderedReady", "Parallel"],
@@ -145,11 +145,7 @@ fn check_strategy(spec: &StatefulSetSpec, problems: &mut Problems) {
         strategy.type_.as_deref(),
         "spec.updateStrategy.rollingUpdate",
     );
-    problems.one_of(
-        "spec.updateStrategy.type",
-        type_,
-        &["OnDelete", "RollingUpdate"],
-    );
+    problems.among("spec.updateStrategy", type_, &["OnDelete", "RollingUpdate"]);
     match &strategy.rolling_update {
         Some(rolling) if type_ == Some("OnDelete") => {
             problems.invalid(

@@ -65,7 +65,7 @@ pub fn check_selector(
     let labels = template.metadata.as_ref().and_then(|m| m.labels.clone());
     let labels = labels.unwrap_or_default();
     match Selector::try_from(selector) {
-        Err(error) => problems.invalid("spec.selector", selector, error),
+        Err(_) => problems.selector("spec.selector", Some(selector)),
         Ok(selector) if selector.is_empty() => problems.required("spec.selector", ""),
         Ok(selector) if selector.matches(&labels) => {}
         Ok(_) => {

@@ -188,7 +188,7 @@ impl Kind for Scale {
 
 fn check_strategy(strategy: &DeploymentStrategy, problems: &mut Problems) {
     problems.one_of(
-        "spec.strategy.type",
+        "spec.strategy",
         strategy.type_.as_deref(),
         &["Recreate", "RollingUpdate"],
     );

@@ -3,8 +3,6 @@
 //! The same object can be written in many ways: `0.5` or `"500m"`; `null`, `[]` or nothing. After
 //! this pass there is one, so later steps can compare objects and tell that an update changes
 //! nothing. Unknown fields are removed and reported.
-//!
-//! Left out: a key that appears twice in one JSON object is not reported. The last one counts.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -21,8 +19,8 @@ const YEAR_ONE: i64 = -62_135_596_800;
 #[derive(Debug, thiserror::Error)]
 #[error("{path}: {problem}")]
 pub struct Mismatch {
-    path: String,
-    problem: String,
+    pub path: String,
+    pub problem: String,
 }
 
 /// Conforms `value` to `message`, and returns the paths of the unknown fields that it had.
@@ -49,7 +47,10 @@ impl Walk {
         let length = self.path.len();
         self.path.extend(step.iter().copied());
         if value.is_null() {
-            *value = zero(expected);
+            *value = match expected {
+                Type::Time | Type::MicroTime => json!(Timestamp::UNIX_EPOCH),
+                other => zero(other),
+            };
         }
         self.value(value, expected)?;
         self.path.truncate(length);
@@ -154,7 +155,7 @@ fn holds(scalar: Type, value: &Value) -> bool {
         Type::Bytes => value
             .as_str()
             .is_some_and(|s| BASE64_STANDARD.decode(s).is_ok()),
-        Type::Time | Type::MicroTime => value.is_null() || value.as_str().is_some_and(time),
+        Type::Time | Type::MicroTime => value.as_str().is_some_and(time),
         Type::Json => value.is_object(),
         Type::Quantity | Type::Message(_) | Type::List(_) | Type::Map(_) => false,
     }
@@ -210,10 +211,14 @@ mod tests {
     /// Protobuf clients send every required field, set or not.
     #[test]
     fn whatever_conforms_reaches_its_kinds_validation() {
-        for resource in crate::kinds::RESOURCES.iter().filter(|r| !r.is_measured()) {
+        for resource in crate::kinds::RESOURCES
+            .iter()
+            .filter(|r| r.is_described() && !r.is(&crate::kinds::PROJECTS))
+        {
             let mut value = skeleton(Type::Message(resource.message()));
             conform(&mut value, resource.message()).unwrap();
             let object = crate::object::Object::from_value(value).unwrap();
+            let object = resource.store(object, None).unwrap();
             let timing = quorumpi_api::timing::Profile::Fast.timing();
             let mut admission = crate::kinds::Admission::new(None, timing);
             let admitted = (resource.admit)(&object, None, &mut admission);

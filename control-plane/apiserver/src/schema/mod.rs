@@ -15,13 +15,14 @@
 //! and `{}T` a map. `omit-zero` marks a field whose zero means "unset", and `always` one that is
 //! shown even when unset. `NAME=VALUE` flags are OpenAPI's `x-kubernetes-NAME` extensions.
 //!
-//! `openshift.txt` adds the Route in the same form. The index holds only slices of the compiled-in text.
+//! `openshift.txt` adds OpenShift's kinds in the same form. The index holds only slices of the compiled-in text.
 //!
 //! Left out: descriptions, and enumerations, which each kind's validation checks.
 
 pub mod conform;
 pub mod openapi;
 pub mod protobuf;
+pub mod shape;
 
 use std::sync::LazyLock;
 
@@ -48,8 +49,9 @@ pub struct Field {
     flags: Flags,
 }
 
+/// The words after a message's name, or after a field's type.
 #[derive(Clone, Copy, Debug)]
-struct Flags(&'static str);
+pub struct Flags(&'static str);
 
 /// What a value is.
 #[derive(Clone, Copy, Debug)]
@@ -118,6 +120,12 @@ impl Message {
         // DeleteOptions belongs to every group, so the table gives it none.
         let in_group = |m: &Self| kind == "DeleteOptions" || m.api_version() == Some(api_version);
         MESSAGES.iter().find(|m| m.kind() == kind && in_group(m))
+    }
+
+    /// The message of every object's `metadata`.
+    pub fn metadata() -> &'static Self {
+        let metadata = Type::named("apimachinery.pkg.apis.meta.v1.ObjectMeta");
+        metadata.message().expect("it is no scalar's name")
     }
 
     /// The last part of its name.

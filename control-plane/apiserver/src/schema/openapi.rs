@@ -4,30 +4,79 @@
 //! that the server checks for unknown fields. It caches them, so they are built on request and not
 //! kept.
 //!
-//! Left out: descriptions, subresources, and every query parameter but those of writes.
+//! Left out: the descriptions of built-in kinds, subresources, and every query parameter but those of writes.
 
+use quorumpi_store::View;
 use serde_json::{Map, Value, json};
 
 use super::{Flags, Message, Type};
-use crate::{kinds::Resource, patch::PatchType};
+use crate::{
+    custom::definition::Spec,
+    discovery::Listed,
+    error::Result,
+    kinds::{DEFINITIONS, Nature, Resource},
+    object::peek,
+    patch::PatchType,
+};
 
 /// The document for resources that share a group and version.
-pub fn document(resources: &[&Resource]) -> Value {
+pub fn document(state: &View, resources: &[Listed]) -> Result<Value> {
     let (mut paths, mut schemas) = (Map::new(), Map::new());
-    for resource in resources.iter().filter(|r| !r.is_measured()) {
-        add_paths(resource, &mut paths);
-        add_schemas(resource.message(), &mut schemas);
+    for (resource, custom) in resources {
+        if custom.is_some() {
+            let group = Vec::from_iter(resource.group.rsplit('.')).join(".");
+            let name = format!("{group}.{}.{}", resource.version, resource.kind);
+            add_paths(resource, reference(&name), true, &mut paths);
+            add_schemas(Message::metadata(), &mut schemas);
+            schemas.insert(name, custom_schema(state, resource)?);
+        } else if resource.is_described() {
+            add_paths(
+                resource,
+                of_type(Type::Message(resource.message())),
+                false,
+                &mut paths,
+            );
+            add_schemas(resource.message(), &mut schemas);
+        }
     }
-    json!({
+    Ok(json!({
         "openapi": "3.0.0",
         "info": {"title": "quorumpi", "version": crate::discovery::GIT_VERSION},
         "paths": paths,
         "components": {"schemas": schemas},
-    })
+    }))
 }
 
-fn add_paths(resource: &Resource, paths: &mut Map<String, Value>) {
-    let schema = json!({"schema": of_type(Type::Message(resource.message()))});
+/// A custom kind's schema as its author wrote it, with the fields that every object has.
+fn custom_schema(state: &View, resource: &Resource) -> Result<Value> {
+    let entry = state.get(&DEFINITIONS.key("", &resource.to_string()));
+    let spec: Option<Spec> = entry
+        .map(|entry| peek(&entry.value, "spec"))
+        .transpose()?
+        .flatten();
+    let mut versions = spec.into_iter().flat_map(|spec| spec.versions);
+    let version = versions.find(|version| version.name == resource.version);
+    let mut schema = version
+        .map(|version| version.schema().clone())
+        .unwrap_or_default();
+    for (field, sort) in [
+        ("apiVersion", Type::String),
+        ("kind", Type::String),
+        ("metadata", Type::Message(Message::metadata())),
+    ] {
+        crate::custom::path::put(&mut schema, &format!(".properties.{field}"), of_type(sort));
+    }
+    schema["x-kubernetes-group-version-kind"] =
+        json!([{"group": resource.group, "version": resource.version, "kind": resource.kind}]);
+    Ok(schema)
+}
+
+fn reference(name: &str) -> Value {
+    json!({"allOf": [{"$ref": format!("#/components/schemas/{name}")}]})
+}
+
+fn add_paths(resource: &Resource, schema: Value, is_custom: bool, paths: &mut Map<String, Value>) {
+    let schema = json!({"schema": schema});
     let operation = |action: &str, media_types: &[&str]| {
         let mut operation = json!({
             "responses": {"200": {"description": "OK", "content": {"application/json": schema}}},
@@ -52,12 +101,17 @@ fn add_paths(resource: &Resource, paths: &mut Map<String, Value>) {
     };
     let collection = format!("/{}/{scope}{}", resource.group_path(), resource.plural);
     let mut on_collection = json!({"post": operation("post", &["application/json"])});
-    if resource.is_stored() {
+    if resource.nature == Nature::Stored {
+        let patches = Vec::from_iter(
+            PatchType::all(is_custom)
+                .iter()
+                .map(|format| format.media_type()),
+        );
         on_collection["get"] = operation("list", &[]);
         let on_object = json!({
             "get": operation("get", &[]),
             "put": operation("put", &["application/json"]),
-            "patch": operation("patch", &PatchType::ALL.map(PatchType::media_type)),
+            "patch": operation("patch", &patches),
             "delete": operation("delete", &[]),
         });
         paths.insert(format!("{collection}/{{name}}"), on_object);
@@ -117,8 +171,6 @@ fn of_type(of: Type) -> Value {
         Type::Map(entry) => {
             json!({"type": "object", "additionalProperties": of_type(Type::named(entry))})
         }
-        Type::Message(message) => {
-            json!({"allOf": [{"$ref": format!("#/components/schemas/io.k8s.{}", message.name)}]})
-        }
+        Type::Message(message) => reference(&format!("io.k8s.{}", message.name)),
     }
 }

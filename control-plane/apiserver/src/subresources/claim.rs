@@ -31,7 +31,7 @@ use crate::{
 const MAX_NAME_BYTES: usize = 253;
 
 pub async fn claim(call: &Call) -> Result<Response> {
-    let claim: Claim = serde_json::from_value(call.body_value()?)
+    let claim: Claim = serde_json::from_value(call.document()?.value)
         .map_err(|error| ApiError::bad_request(format!("the body is not a claim: {error}")))?;
     let terms = terms(call, &claim)?;
     let (store, key) = (&call.server.store, call.route.key());

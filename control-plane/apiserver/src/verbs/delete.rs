@@ -14,9 +14,10 @@ use serde_json::json;
 use super::read::Filter;
 use crate::{
     auth,
-    call::{Call, Commit, is_dry_run},
+    call::{Call, Commit},
+    custom::definition,
     error::{ApiError, Result},
-    kinds::{NAMESPACES, PODS, PRIORITY_CLASSES, namespace, pod, priority::BUILT_IN},
+    kinds::{DEFINITIONS, NAMESPACES, PODS, PRIORITY_CLASSES, namespace, pod, priority::BUILT_IN},
     limits::{MAX_PERIOD_SECONDS, MAX_WRITE_ATTEMPTS},
     object::Object,
     output::{self, Encoder, Response},
@@ -34,7 +35,7 @@ pub async fn delete(call: &Call) -> Result<Response> {
     let (resource, name) = (call.route.resource, &call.route.name);
     let outcome = delete_key(call, &call.route.key(), &options(call)?).await?;
     let Outcome { entry, gone } = outcome.ok_or_else(|| ApiError::not_found(resource, name))?;
-    if gone && !resource.is(&PODS) {
+    if gone && !resource.delete_shows_object {
         let uid = Object::from_entry(&entry)?.metadata.uid;
         let details =
             json!({"name": name, "group": resource.group, "kind": resource.plural, "uid": uid});
@@ -55,12 +56,12 @@ pub async fn delete_collection(call: &Call) -> Result<Response> {
     let entries = deleted.iter().map(|outcome| &outcome.entry);
     Ok(output::json(
         StatusCode::OK,
-        Encoder::new(call).list(entries, listing.revision)?,
+        Encoder::new(call).list(entries, output::list_metadata(listing.revision))?,
     ))
 }
 
 /// Options come in the body, or else in the query.
-fn options(call: &Call) -> Result<DeleteOptions> {
+pub fn options(call: &Call) -> Result<DeleteOptions> {
     let mut options = DeleteOptions {
         grace_period_seconds: call.query.parsed("gracePeriodSeconds")?,
         orphan_dependents: call.query.flag("orphanDependents"),
@@ -69,7 +70,7 @@ fn options(call: &Call) -> Result<DeleteOptions> {
     };
     if !call.body.is_empty() {
         let message = Message::of_kind("v1", "DeleteOptions").ok_or_else(ApiError::no_route)?;
-        let mut body = call.body_value()?;
+        let mut body = call.document()?.value;
         for path in conform(&mut body, message).map_err(ApiError::bad_request)? {
             call.warn(format!("unknown field {path:?}"));
         }
@@ -83,10 +84,10 @@ fn options(call: &Call) -> Result<DeleteOptions> {
 }
 
 pub fn check_options(options: &DeleteOptions) -> Result<()> {
-    for option in options.dry_run.iter().flatten() {
-        is_dry_run(Some(option))?;
-    }
     let (mut problems, policy) = (Problems::default(), options.propagation_policy.as_deref());
+    for option in options.dry_run.iter().flatten() {
+        problems.one_of("dryRun", Some(option), &["All"]);
+    }
     problems.one_of(
         "propagationPolicy",
         policy,
@@ -127,6 +128,8 @@ pub async fn attempt(
     auth::node::check_write(call, None, Some(&object))?;
     if call.route.resource.is(&NAMESPACES) {
         namespace::begin_termination(&mut object)?;
+    } else if call.route.resource.is(&DEFINITIONS) {
+        definition::begin_termination(&mut object, call.server.now());
     } else if call.route.resource.is(&PRIORITY_CLASSES)
         && BUILT_IN.iter().any(|(name, _)| *name == object.name())
     {
@@ -254,7 +257,10 @@ fn set_propagation_finalizer(call: &Call, object: &mut Object, options: &DeleteO
 /// Whether an object has been asked to go, and nothing holds it any longer.
 pub fn is_due(object: &Object) -> bool {
     // Namespaces keep a second list of finalizers in their spec.
-    let held = !object.finalizers().is_empty() || !object.spec("finalizers").is_null();
+    let is = |field, value: &str| object.rest.get(field).is_some_and(|own| own == value);
+    let is_namespace = is("kind", NAMESPACES.kind) && is("apiVersion", NAMESPACES.api_version);
+    let held =
+        !object.finalizers().is_empty() || (is_namespace && !object.spec("finalizers").is_null());
     object.metadata.deletion_grace_period_seconds == Some(0) && !held
 }
 

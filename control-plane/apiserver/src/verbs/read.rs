@@ -1,16 +1,17 @@
 //! Get and list.
 //!
-//! The store keeps only the present, so every read is of the present. That satisfies any request
-//! for "this revision or newer".
-//!
-//! Left out: pages. A list ignores `limit` and comes whole, as the API allows.
+//! A read is of the present, which satisfies any request for "this revision or newer". An earlier
+//! revision is worked out by undoing the store's recent history. That is how every page of a list
+//! shows the moment at which its first was read, on whichever member.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use http::StatusCode;
 use quorumpi_api::selector::{FieldSelector, Selector};
 use quorumpi_store::{Entry, Listing, Revision};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{
     call::Call,
@@ -94,23 +95,55 @@ impl Filter {
     }
 }
 
+/// Where the next page of a list begins. It travels as the `continue` token.
+#[derive(Deserialize, Serialize)]
+struct Bookmark {
+    /// None lets the list go on in the present.
+    revision: Option<Revision>,
+    /// The rest of the last key shown, after the list's prefix.
+    after: String,
+}
+
+impl Bookmark {
+    fn read(token: &str) -> Result<Self> {
+        let json = BASE64.decode(token).unwrap_or_default();
+        serde_json::from_slice(&json)
+            .map_err(|_| ApiError::bad_request("invalid continue token; list again without it"))
+    }
+
+    fn token(&self) -> String {
+        BASE64.encode(json!(self).to_string())
+    }
+}
+
 /// The revision that a request names. Zero means that any will do.
 pub fn asked_revision(call: &Call) -> Result<Option<Revision>> {
     let asked = call
         .query
         .parsed("resourceVersion")?
         .filter(|asked| *asked != 0);
+    asked.map_or(Ok(()), |asked| check_reached(call, asked))?;
+    Ok(asked)
+}
+
+/// This member is up to date, so a later revision is from a cluster that has since been wiped.
+fn check_reached(call: &Call, asked: Revision) -> Result<()> {
     let current = call.server.store.local().revision();
-    match asked {
-        // This member is up to date, so the client remembers a cluster that has since been wiped.
-        Some(asked) if asked > current => Err(ApiError::gone(format!(
-            "too large resource version: {asked}, current: {current}; list again"
-        ))),
-        _ => Ok(asked),
+    if asked <= current {
+        return Ok(());
     }
+    let why = "Too large resource version";
+    let error = ApiError::new(
+        StatusCode::GATEWAY_TIMEOUT,
+        "Timeout",
+        format!("{why}: {asked}, current: {current}"),
+    );
+    Err(error
+        .with_details(json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": why}]})))
 }
 
 pub async fn get(call: &Call) -> Result<Response> {
+    asked_revision(call)?;
     let entry = call.entry()?;
     Ok(output::json(
         StatusCode::OK,
@@ -119,22 +152,72 @@ pub async fn get(call: &Call) -> Result<Response> {
 }
 
 pub async fn list(call: &Call) -> Result<Response> {
-    if call.query.text("continue").is_some() {
-        return Err(ApiError::bad_request(
-            "this server issues no continue tokens; list without one",
-        ));
+    let (filter, asked) = (Filter::new(call)?, asked_revision(call)?);
+    let limit = call.query.parsed::<i64>("limit")?;
+    let limit = limit
+        .and_then(|limit| usize::try_from(limit).ok())
+        .filter(|limit| *limit > 0);
+    let start = match call.query.text("continue") {
+        Some(_) if asked.is_some() => {
+            return Err(ApiError::bad_request(
+                "specifying resource version is not allowed when using continue",
+            ));
+        }
+        Some(token) => Bookmark::read(token)?,
+        None => {
+            let matching = call.query.text("resourceVersionMatch");
+            let is_exact = matching.map_or(limit.is_some(), |matching| matching == "Exact");
+            Bookmark {
+                revision: asked.filter(|_| is_exact),
+                after: String::new(),
+            }
+        }
+    };
+    let Listing { revision, entries } = listing(call, &filter.prefix, &start)?;
+    let name = |entry: &Entry| entry.key[filter.prefix.len()..].to_owned();
+    let mut rest = entries[entries.partition_point(|entry| name(entry) <= start.after)..].iter();
+    let mut page = Vec::new();
+    while Some(page.len()) != limit
+        && let Some(entry) = rest.next()
+    {
+        page.extend(filter.matches(entry)?.then_some(entry));
     }
-    let asked = asked_revision(call)?;
-    let Listing { revision, entries } = Filter::new(call)?.list(call)?;
-    if call.query.text("resourceVersionMatch") == Some("Exact") && asked != Some(revision) {
-        return Err(ApiError::gone(format!(
-            "only the current resource version, {revision}, can be listed"
-        )));
+    let mut metadata = output::list_metadata(revision);
+    if let (Some(last), remaining @ 1..) = (page.last(), rest.len()) {
+        metadata["continue"] = Bookmark {
+            revision: Some(revision),
+            after: name(last),
+        }
+        .token()
+        .into();
+        if filter.labels.is_empty() && filter.fields.fields().next().is_none() {
+            metadata["remainingItemCount"] = remaining.into();
+        }
     }
     let json = encoder(call)
         .await?
-        .list(entries.iter().map(Arc::as_ref), revision)?;
+        .list(page.into_iter().map(Arc::as_ref), metadata)?;
     Ok(output::json(StatusCode::OK, json))
+}
+
+fn listing(call: &Call, prefix: &str, start: &Bookmark) -> Result<Listing> {
+    let state = call.server.store.local();
+    let Some(revision) = start.revision else {
+        return Ok(state.list(prefix));
+    };
+    check_reached(call, revision)?;
+    match state.list_at(prefix, revision) {
+        Err(_) if !start.after.is_empty() => {
+            let why = "the continue token is too old for a consistent list; list again without it, \
+                       or go on in the present with the token in this reply";
+            let onward = Bookmark {
+                revision: None,
+                after: start.after.clone(),
+            };
+            Err(ApiError::gone(why).with_metadata(json!({"continue": onward.token()})))
+        }
+        listing => Ok(listing?),
+    }
 }
 
 async fn encoder(call: &Call) -> Result<Encoder> {

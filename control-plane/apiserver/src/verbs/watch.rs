@@ -10,7 +10,7 @@
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::body::Body;
-use futures::stream;
+use futures::{FutureExt, stream};
 use http::StatusCode;
 use quorumpi_store::{Entry, Event, Revision, Watch};
 use serde_json::json;
@@ -19,11 +19,14 @@ use tokio::time::{Instant, sleep_until};
 use super::read::{Filter, asked_revision};
 use crate::{
     Server,
-    auth::{User, roll},
+    auth::{self, User},
     call::Call,
+    custom,
     error::{ApiError, Result},
+    kinds::DEFINITIONS,
     limits::{BOOKMARK_INTERVAL, MAX_WATCH_TIME},
     output::{self, Encoder, Response},
+    share::{self, Share},
 };
 
 /// What is waiting to be sent.
@@ -38,9 +41,12 @@ enum Item {
 struct Watcher {
     server: Arc<Server>,
     user: User,
+    share: Option<Arc<Share>>,
     filter: Filter,
     encoder: Encoder,
     changes: Watch,
+    /// The changes to a custom kind's definition.
+    definition: Option<Watch>,
     queue: VecDeque<Item>,
     /// The revision of the last bookmark, if the client wants them.
     bookmarked: Option<Revision>,
@@ -53,14 +59,19 @@ pub fn watch(call: &Call) -> Result<Response> {
     let body = match Watcher::start(call) {
         Ok(watcher) => Body::from_stream(stream::unfold(Some(watcher), |watcher| async {
             let mut watcher = watcher?;
-            let (line, rest) = match watcher.next_line().await {
-                Ok(line) => (line?, Some(watcher)),
-                Err(error) => (error_line(&error), None),
-            };
-            Some((Ok::<_, Infallible>(line), rest))
+            share::pace(watcher.share.clone(), async move {
+                let (line, rest) = match watcher.next_line().await {
+                    Ok(line) => (line?, Some(watcher)),
+                    Err(error) => (error_line(&error), None),
+                };
+                Some((Ok::<_, Infallible>(line), rest))
+            })
+            .await
         })),
-        // Clients look for this one inside the stream.
-        Err(error) if error.code == StatusCode::GONE => error_line(&error).into(),
+        // Clients look for these inside the stream, and list again on a 410.
+        Err(error) if matches!(error.code, StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT) => {
+            error_line(&ApiError::gone(error)).into()
+        }
         Err(error) => return Err(error),
     };
     Ok(output::json(StatusCode::OK, body))
@@ -79,6 +90,13 @@ fn line(event_type: &str, object: &[u8]) -> Vec<u8> {
 
 fn error_line(error: &ApiError) -> Vec<u8> {
     line("ERROR", error.status().to_string().as_bytes())
+}
+
+async fn next_change(watch: &mut Option<Watch>) -> Result<()> {
+    match watch {
+        Some(watch) => Ok(watch.next().await.map(drop)?),
+        None => std::future::pending().await,
+    }
 }
 
 impl Watcher {
@@ -116,11 +134,20 @@ impl Watcher {
         let lifetime = seconds
             .map_or(MAX_WATCH_TIME, Duration::from_secs)
             .min(MAX_WATCH_TIME);
+        let definition = call
+            .route
+            .custom
+            .as_ref()
+            .map(|custom| DEFINITIONS.key("", &custom.resource.to_string()));
         Ok(Self {
             server: call.server.clone(),
             user: call.user.clone(),
+            share: call.share.clone(),
             encoder: Encoder::new(call),
             changes: store.watch(&filter.prefix, after)?,
+            definition: definition
+                .map(|key| store.watch(&key, store.local().revision()))
+                .transpose()?,
             filter,
             queue,
             bookmarked: bookmarks.then_some(after),
@@ -142,8 +169,13 @@ impl Watcher {
             };
             tokio::select! {
                 events = self.changes.next() => {
-                    roll::check(&self.server.store.local(), &self.user)?;
+                    auth::check_standing(&self.server, &self.user)?;
                     self.queue.extend(events?.into_iter().map(Item::Change));
+                    self.follow_definition()?;
+                }
+                changed = next_change(&mut self.definition) => {
+                    changed?;
+                    self.follow_definition()?;
                 }
                 () = sleep_until(deadline) => {
                     self.deadline = None;
@@ -152,6 +184,29 @@ impl Watcher {
                 () = sleep_until(self.next_bookmark), if self.bookmarked.is_some() => self.queue_bookmark(),
             }
         }
+    }
+
+    /// Takes up any change to a custom kind's definition, and ends once there is none.
+    fn follow_definition(&mut self) -> Result<()> {
+        if self.encoder.custom.is_some() {
+            let resource = self.encoder.resource;
+            match custom::find(
+                &self.server,
+                resource.group,
+                resource.version,
+                resource.plural,
+            )? {
+                Some(custom) => self.encoder.custom = Some(custom),
+                // The deletions of its last objects are still owed to the client.
+                None => {
+                    while let Some(events) = self.changes.next().now_or_never() {
+                        self.queue.extend(events?.into_iter().map(Item::Change));
+                    }
+                    self.deadline = None;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A bookmark lets the watcher of a quiet resource resume from a revision still in history.

@@ -4,8 +4,12 @@
 mod access;
 mod accounts;
 mod cluster;
+mod definitions;
+mod identity;
 mod joining;
 mod leases;
+mod limits;
+mod machinery;
 mod objects;
 mod pods;
 mod quorum;

@@ -161,7 +161,7 @@ async fn bad_requests_are_refused_by_name() {
     apply
         .send("PATCH", &format!("{MAPS}/new"), "{}")
         .await
-        .refused(415, "server-side apply");
+        .refused(422, "fieldManager");
     admin
         .get(&format!("{MAPS}?fieldSelector=data.k%3D1"))
         .await

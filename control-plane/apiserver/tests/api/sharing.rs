@@ -160,22 +160,28 @@ async fn a_built_in_role_is_given_the_rules_for_later_kinds_unless_it_says_not()
     );
     let rules = async |role: &str| admin.get(&format!("{ROLES}/{role}")).await.ok()["rules"].take();
     let mut expected = vec![own.clone()];
-    expected.extend(rules("view").await.as_array().unwrap()[2..].to_vec());
+    expected.extend(rules("system:aggregate-to-view").await.as_array().unwrap()[2..].to_vec());
     admin
-        .patch(&format!("{ROLES}/view"), json!({"rules": [own]}))
+        .patch(
+            &format!("{ROLES}/system:aggregate-to-view"),
+            json!({"rules": [own]}),
+        )
         .await
         .ok();
     let frozen = json!({"annotations": {"rbac.authorization.kubernetes.io/autoupdate": "false"}});
     admin
         .patch(
-            &format!("{ROLES}/edit"),
+            &format!("{ROLES}/system:aggregate-to-edit"),
             json!({"metadata": frozen, "rules": [own]}),
         )
         .await
         .ok();
     cluster.server.bootstrap().await;
     assert_eq!(
-        (rules("view").await, rules("edit").await),
+        (
+            rules("system:aggregate-to-view").await,
+            rules("system:aggregate-to-edit").await
+        ),
         (json!(expected), json!([own]))
     );
     let revision = cluster.revision();

@@ -112,7 +112,13 @@ impl User {
                 .open(method, path, body.to_string())
                 .await?
                 .into_parts();
-            let text = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
+            let text = body.collect().await?.to_bytes().to_vec();
+            let text = match head.headers.get("content-encoding") {
+                Some(_) => {
+                    std::io::read_to_string(flate2::read::GzDecoder::new(&text[..])).unwrap()
+                }
+                None => String::from_utf8(text).unwrap(),
+            };
             hyper::Result::Ok(Reply {
                 code: head.status.as_u16(),
                 headers: head.headers,
@@ -137,6 +143,12 @@ impl User {
     pub async fn patch(&self, path: &str, body: Value) -> Reply {
         let user = self.with("content-type", "application/strategic-merge-patch+json");
         user.send("PATCH", path, body).await
+    }
+
+    pub async fn apply(&self, path: &str, manager: &str, body: &Value) -> Reply {
+        let user = self.with("content-type", "application/apply-patch+yaml");
+        user.send("PATCH", &format!("{path}?fieldManager={manager}"), body)
+            .await
     }
 
     pub async fn delete(&self, path: &str) -> Reply {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -61,7 +62,7 @@ impl Failure {
 /// The controllers' two ends of the API.
 pub struct Executor {
     pub client: Client,
-    pub caches: BTreeMap<Kind, Box<dyn AnyCache>>,
+    pub caches: BTreeMap<Kind, Arc<dyn AnyCache>>,
 }
 
 impl Executor {

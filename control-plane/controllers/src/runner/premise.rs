@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::execute::Failure;
 use crate::{
     cluster::{KINDS, Scope},
+    definition::{DEFINITIONS, Definition},
     kind::{Id, Item, Kind},
     ownership,
     plan::Premise,
@@ -34,9 +35,11 @@ pub async fn confirm(client: &Client, premise: &Premise) -> Result<(), Failure> 
             .await?
             .is_none_or(|live| uid.is_some() && live.metadata.uid != *uid),
         Premise::Empty(namespace) => !any(client, namespace, |_| true).await?,
+        Premise::Extinct(kind) => all::<PartialObjectMeta>(client, *kind, "")
+            .await?
+            .is_empty(),
         Premise::Unused(claim) => {
-            let requests = Kind::of::<Pod>().requests(&claim.namespace);
-            let pods: Vec<Pod> = list(client, requests.list(&ListParams::default())?).await?;
+            let pods: Vec<Pod> = all(client, Kind::of::<Pod>(), &claim.namespace).await?;
             !pods.iter().any(|pod| protection::holds(pod, &claim.name))
         }
         Premise::NoDependents { owner, blocking } => {
@@ -71,19 +74,31 @@ async fn any(
     namespace: &str,
     test: impl Fn(Item) -> bool,
 ) -> Result<bool, Failure> {
-    for row in &KINDS {
-        if row.scope == Scope::Cluster && !namespace.is_empty() {
+    let definitions: Vec<Definition> = all(client, DEFINITIONS, "").await?;
+    let custom = Vec::from_iter(definitions.iter().filter_map(Definition::kind));
+    for kind in [&KINDS.map(|row| row.kind)[..], &custom].concat() {
+        if kind.scope() == Scope::Cluster && !namespace.is_empty() {
             continue;
         }
-        let kind = row.kind;
-        let request = kind.requests(namespace).list(&ListParams::default())?;
-        let objects: Vec<PartialObjectMeta> = list(client, request).await?;
+        let objects: Vec<PartialObjectMeta> = all(client, kind, namespace).await?;
         let mut metas = objects.iter().map(|object| &object.metadata);
         if metas.any(|meta| test(Item { kind, meta })) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+async fn all<T: DeserializeOwned>(
+    client: &Client,
+    kind: Kind,
+    namespace: &str,
+) -> Result<Vec<T>, Failure> {
+    list(
+        client,
+        kind.requests(namespace).list(&ListParams::default())?,
+    )
+    .await
 }
 
 pub async fn list<T: DeserializeOwned>(

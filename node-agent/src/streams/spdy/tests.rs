@@ -34,34 +34,38 @@ fn frames() -> impl Strategy<Value = Vec<Frame>> {
     collection::vec(frame, 1..8)
 }
 
-proptest! {
-    #[test]
-    fn frames_survive_being_cut_anywhere(frames in frames(), piece in 1..200_usize) {
-        prop_assert_eq!(decoded(&encoded(&frames), piece).unwrap(), frames);
-    }
+mod properties {
+    use super::*;
 
-    #[test]
-    fn any_bytes_give_frames_or_an_error(bytes in any::<Vec<u8>>(), kind in 0..10_u32) {
-        let control = framed(CONTROL | VERSION << 16 | kind, 0, &bytes);
-        for bytes in [&bytes[..], &control[..]] {
-            match decoded(bytes, 7) {
-                Ok(frames) => prop_assert!(frames.len() <= bytes.len() / 8),
-                Err(error) => prop_assert_eq!(error.kind(), io::ErrorKind::InvalidData),
+    proptest! {
+        #[test]
+        fn frames_survive_being_cut_anywhere(frames in frames(), piece in 1..200_usize) {
+            prop_assert_eq!(decoded(&encoded(&frames), piece).unwrap(), frames);
+        }
+
+        #[test]
+        fn any_bytes_give_frames_or_an_error(bytes in any::<Vec<u8>>(), kind in 0..10_u32) {
+            let control = framed(CONTROL | VERSION << 16 | kind, 0, &bytes);
+            for bytes in [&bytes[..], &control[..]] {
+                match decoded(bytes, 7) {
+                    Ok(frames) => prop_assert!(frames.len() <= bytes.len() / 8),
+                    Err(error) => prop_assert_eq!(error.kind(), io::ErrorKind::InvalidData),
+                }
             }
         }
-    }
 
-    #[test]
-    fn damage_to_good_frames_gives_frames_or_an_error(
-        frames in frames(),
-        damage in collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
-    ) {
-        let mut bytes = encoded(&frames);
-        for (place, byte) in damage {
-            *place.get_mut(&mut bytes) = byte;
-        }
-        if let Err(error) = decoded(&bytes, 64) {
-            prop_assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        #[test]
+        fn damage_to_good_frames_gives_frames_or_an_error(
+            frames in frames(),
+            damage in collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+        ) {
+            let mut bytes = encoded(&frames);
+            for (place, byte) in damage {
+                *place.get_mut(&mut bytes) = byte;
+            }
+            if let Err(error) = decoded(&bytes, 64) {
+                prop_assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+            }
         }
     }
 }

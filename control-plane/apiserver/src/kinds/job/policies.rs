@@ -16,7 +16,11 @@ pub fn check(spec: &JobSpec, path: &str, problems: &mut Problems) {
         ("successPolicy", spec.success_policy.is_some()),
     ] {
         if is_set && !job::is_indexed(spec) {
-            problems.forbidden(at(field), "requires indexed completion mode");
+            problems.invalid(
+                at(field),
+                &spec.completion_mode,
+                "requires indexed completion mode",
+            );
         }
     }
     if spec.max_failed_indexes.is_some() && per_index.is_none() {

@@ -8,6 +8,7 @@ pub mod defaults;
 mod row;
 mod support;
 mod validate;
+mod validate_details;
 pub mod validate_placement;
 pub mod validate_ports;
 pub mod validate_volumes;
@@ -74,6 +75,9 @@ impl Kind for Pod {
 /// Checks a pod, or a template whose fields' paths begin with `prefix`.
 pub fn check(metadata: &ObjectMeta, spec: &PodSpec, prefix: &str, admission: &mut Admission) {
     validate::spec(spec, &format!("{prefix}spec"), &mut admission.problems);
+    if !admission.is_settled && !admission.is_derived {
+        validate_details::check(spec, &format!("{prefix}spec"), &mut admission.problems);
+    }
     if !admission.is_settled {
         validate_volumes::check(spec, &format!("{prefix}spec"), &mut admission.problems);
         validate_placement::check(spec, &format!("{prefix}spec"), &mut admission.problems);

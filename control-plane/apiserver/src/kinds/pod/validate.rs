@@ -220,7 +220,7 @@ fn variable(variable: &EnvVar, path: &str, problems: &mut Problems) {
             .and_then(|field| field.split_once("['"))
         {
             Some(("metadata.labels" | "metadata.annotations", key)) => problems.label_key(at, key),
-            _ => problems.one_of(at, Some(field), DOWNWARD_FIELDS),
+            _ => problems.among(at, Some(field), DOWNWARD_FIELDS),
         }
     }
 }

@@ -45,16 +45,18 @@ pub fn port_name(name: &str, field: &str, problems: &mut Problems) {
 pub fn probe(probe: &Probe, path: &str, problems: &mut Problems) {
     let at = |field| format!("{path}.{field}");
     let handlers = [
-        probe.exec.is_some(),
-        probe.http_get.is_some(),
-        probe.tcp_socket.is_some(),
-        probe.grpc.is_some(),
+        probe.exec.as_ref().map(|_| "exec"),
+        probe.http_get.as_ref().map(|_| "httpGet"),
+        probe.tcp_socket.as_ref().map(|_| "tcpSocket"),
+        probe.grpc.as_ref().map(|_| "grpc"),
     ];
-    match handlers.into_iter().filter(|set| *set).count() {
-        0 => problems.required(path, "must specify a handler type"),
-        1 => {}
-        _ => problems.forbidden(path, "may not specify more than 1 handler type"),
+    let mut handlers = handlers.into_iter().flatten();
+    if handlers.next().is_none() {
+        problems.required(path, "must specify a handler type");
     }
+    handlers.for_each(|extra| {
+        problems.forbidden(at(extra), "may not specify more than 1 handler type")
+    });
     if probe
         .exec
         .as_ref()

@@ -45,7 +45,10 @@ fn names(spec: &PodSpec, path: &str, problems: &mut Problems) {
         .unwrap_or_default();
     if servers.is_empty() && spec.dns_policy.as_deref() == Some("None") {
         problems.required(
-            format!("{path}.dnsConfig.nameservers"),
+            format!(
+                "{path}.dnsConfig{}",
+                spec.dns_config.as_ref().map_or("", |_| ".nameservers")
+            ),
             "must provide at least one DNS nameserver when `dnsPolicy` is None",
         );
     }
@@ -69,15 +72,19 @@ fn names(spec: &PodSpec, path: &str, problems: &mut Problems) {
 
 fn volume(volume: &Volume, path: &str, problems: &mut Problems) {
     let at = |field: &str| format!("{path}.{field}");
-    if json!(volume)
+    let fields = json!(volume);
+    let types = fields
         .as_object()
-        .is_some_and(|fields| fields.len() > 2)
-    {
-        problems.forbidden(path, "may not specify more than 1 volume type");
+        .into_iter()
+        .flat_map(|fields| fields.keys());
+    for extra in types.filter(|field| *field != "name").skip(1) {
+        problems.forbidden(at(extra), "may not specify more than 1 volume type");
     }
     if let Some(host) = &volume.host_path {
         problems.one_of(at("hostPath.type"), host.type_.as_deref(), HOST_PATH_TYPES);
-        if !host.path.starts_with('/') || !is_inner_path(host.path.trim_start_matches('/')) {
+        if host.path.is_empty() {
+            problems.required(at("hostPath.path"), "");
+        } else if !host.path.starts_with('/') || !is_inner_path(host.path.trim_start_matches('/')) {
             problems.invalid(
                 at("hostPath.path"),
                 &host.path,
@@ -85,16 +92,12 @@ fn volume(volume: &Volume, path: &str, problems: &mut Problems) {
             );
         }
     }
-    if let Some(claim) = volume
+    if volume
         .persistent_volume_claim
         .as_ref()
-        .filter(|it| it.claim_name.is_empty())
+        .is_some_and(|it| it.claim_name.is_empty())
     {
-        problems.invalid(
-            at("persistentVolumeClaim.claimName"),
-            &claim.claim_name,
-            "must name a claim",
-        );
+        problems.required(at("persistentVolumeClaim.claimName"), "");
     }
     if let Some(map) = &volume.config_map {
         problems.name(at("configMap.name"), Some(&map.name), NameRule::Subdomain);

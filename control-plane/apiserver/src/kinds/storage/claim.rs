@@ -49,7 +49,7 @@ impl Kind for PersistentVolumeClaim {
         check_names(spec, "spec", admission);
         if allowed.resources != spec.resources {
             let why = "quorumpi does not resize claims; nor does it hold a pod to its claim's size";
-            admission.problems.forbidden("spec.resources", why);
+            admission.problems.forbidden("spec", why);
         } else if allowed != *spec {
             let why = "spec is immutable after creation";
             admission.problems.forbidden("spec", why);

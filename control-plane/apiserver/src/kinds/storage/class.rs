@@ -37,9 +37,15 @@ impl Kind for StorageClass {
         let modes = &["Immediate", "WaitForFirstConsumer"];
         problems.one_of("volumeBindingMode", mode.as_deref(), modes);
         if let Some(old) = old {
-            problems.immutable("provisioner", &self.provisioner, &old.provisioner);
-            problems.immutable("parameters", &self.parameters, &old.parameters);
-            problems.immutable("reclaimPolicy", policy, &old.reclaim_policy);
+            for (field, is_changed) in [
+                ("provisioner", self.provisioner != old.provisioner),
+                ("parameters", self.parameters != old.parameters),
+                ("reclaimPolicy", *policy != old.reclaim_policy),
+            ] {
+                if is_changed {
+                    problems.forbidden(field, "field is immutable");
+                }
+            }
             problems.immutable("volumeBindingMode", mode, &old.volume_binding_mode);
         }
         let is_ours = self.provisioner == PROVISIONER;
