@@ -30,28 +30,30 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-.PHONY: help demo test simulate record-upstream lint soak bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
+.PHONY: help demo test simulate record-upstream lint soak fuzz test-peers bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build, start a lab, and pull its plugs'
 	@echo 'make test         run the tests'
 	@echo 'make simulate     run the store under simulated faults; SEEDS=17..18 replays one seed'
-	@echo 'make record-upstream  record what Kubernetes makes of the conformance scenarios'
+	@echo 'make record-upstream  record what Kubernetes makes of the conformance tests'
 	@echo 'make lint         check formatting and run the linters'
 	@echo 'make dist         build programs, packages and the bundle for boards, in dist/'
 	@echo 'make dist-arm64   build the arm64 programs and package alone'
 	@echo 'make test-playbooks  run the playbooks for backups and disasters on a lab'
+	@echo 'make test-peers   drive the real kubectl, oc, helm, k9s and Python client'
 	@echo 'make test-pi      boot one emulated Raspberry Pi, and check its pins'
 	@echo 'make test-boards  run every test on emulated ARM'
 	@echo 'make gerbers      check the add-on board, and export its Gerber files'
 	@echo 'make soak         run the long tests'
+	@echo 'make fuzz         feed the parsers random input for ten minutes'
 	@echo 'make bench        measure failover times and memory'
 	@echo 'make bench-qemu   measure how steady each timing profile is on emulated boards'
 
 demo:
 	@scripts/setup.sh demo
-	cargo build --release --locked
+	cargo build --release --locked --package quorumpi
 	@$(WITH_KUBECTL) "$(TARGET_DIR)/release/quorumpi" demo --kubectl "$$kubectl"
 
 test:
@@ -88,14 +90,17 @@ lint:
 
 soak:
 	@scripts/setup.sh test
-	cargo build --release --locked
+	cargo build --release --locked --package quorumpi
 	$(MAKE) simulate SEEDS=0..10000
 	@$(call cut_power,500)
 	$(WITH_KUBECTL) $(call at_length,soak::)
 
+fuzz:
+	scripts/fuzz.sh
+
 bench:
 	@scripts/setup.sh test
-	cargo build --release --locked
+	cargo build --release --locked --package quorumpi
 	$(WITH_KUBECTL) $(call at_length,bench::)
 
 dist: dist-arm64 dist-amd64
@@ -103,6 +108,11 @@ dist: dist-arm64 dist-amd64
 
 dist-arm64 dist-amd64:
 	packaging/dist.sh $(@:dist-%=%)
+
+test-peers:
+	@scripts/setup.sh test peers
+	$(BUILD)
+	peers="$$(scripts/peers.sh)" && kubectl="$$peers/kubectl" && PEERS_BIN="$$peers" $(call on_boards,2,peers::)
 
 test-playbooks:
 	@scripts/setup.sh test ansible

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whatever this machine lacks for the named purposes: demo, test, lint, qemu (the QEMU
-# lab), ansible, arm64 or amd64 (building for them), or bundle.
+# lab), ansible, peers, arm64 or amd64 (building for them), or bundle.
 set -eu
 
 PATH="$PATH:/usr/sbin:/sbin"
@@ -116,6 +116,10 @@ for purpose in "$@"; do
     ansible)
         need python3-venv python3 -c 'import ensurepip'
         need openssh-client has ssh
+        ;;
+    peers)
+        need python3-venv python3 -c 'import ensurepip'
+        need tmux has tmux
         ;;
     arm64) need_compiler aarch64 arm64 ;;
     amd64) need_compiler x86_64 amd64 ;;
