@@ -7,6 +7,8 @@ use std::time::Duration;
 pub const MAX_CONNECTIONS: usize = 512;
 /// The most requests that one HTTP/2 connection has open at once.
 pub const MAX_STREAMS_PER_CONNECTION: u32 = 250;
+/// The most of one request's body that HTTP/2 takes in before it is read.
+pub const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// The most `exec`, `attach` and `port-forward` sessions that are open at once.
 pub const MAX_TUNNELS: usize = 128;
 /// The most of them that one user has.

@@ -96,6 +96,9 @@ async fn converse(
     if http2 {
         let connection = conn::http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            // With less, the bodies of requests that wait their turn could keep out those being read.
+            .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS_PER_CONNECTION)
             .max_header_list_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         let hang_up_if_idle = async {

@@ -11,6 +11,7 @@ use std::{
     pin::pin,
     sync::{Arc, Weak},
     task::Poll,
+    time::{Duration, Instant},
 };
 
 use futures::future::OptionFuture;
@@ -31,9 +32,13 @@ use crate::{
 /// How many threads may do ordinary users' work at once.
 const THREADS: usize = 2;
 
+/// A step that takes this long makes its share's next steps suspect, for [`SUSPICION`].
+const LONG_STEP: Duration = Duration::from_millis(50);
+const SUSPICION: Duration = Duration::from_secs(10);
+
 /// The shares that are in use.
 pub struct Shares {
-    by_name: Mutex<HashMap<String, Weak<Share>>>,
+    by_name: Mutex<HashMap<(Standing, String), Weak<Share>>>,
     common: Arc<Common>,
 }
 
@@ -49,10 +54,22 @@ pub struct Share {
     running: Arc<Semaphore>,
     watches: Arc<Semaphore>,
     tunnels: Arc<Semaphore>,
-    /// An agent has none, since its work is not paced.
-    thread: Option<Semaphore>,
-    /// Only an ordinary user waits for others. So however they behave, an administrator gets in.
+    standing: Standing,
+    thread: Semaphore,
     common: Option<Arc<Common>>,
+    last_long_step: Mutex<Option<Instant>>,
+}
+
+/// How far a share's work is trusted.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum Standing {
+    /// It is not paced at all.
+    Agent,
+    /// It waits for no other share, so however others behave, an administrator gets in.
+    Administrator,
+    Ordinary,
+    /// All that a stranger can ask for is brief.
+    Stranger,
 }
 
 /// What a stranger can be doing. A flood of one does not hold up the others.
@@ -89,20 +106,21 @@ impl Default for Shares {
 impl Shares {
     /// A user's share.
     pub fn of(&self, user: &User) -> Arc<Share> {
-        let is_agent = user.own_part().is_some();
-        self.named(
-            format!("user {}", user.share_name()),
-            !is_agent,
-            !is_agent && !user.is_in(MASTERS_GROUP),
-        )
+        let standing = match user.own_part() {
+            Some(_) => Standing::Agent,
+            None if user.is_in(MASTERS_GROUP) => Standing::Administrator,
+            None => Standing::Ordinary,
+        };
+        self.named(user.share_name(), standing)
     }
 
     /// The share that all who have not said who they are have between them, for one purpose.
     pub fn of_strangers(&self, purpose: Purpose) -> Arc<Share> {
-        self.named(format!("{purpose:?}"), true, false)
+        self.named(format!("{purpose:?}"), Standing::Stranger)
     }
 
-    fn named(&self, name: String, is_paced: bool, is_ordinary: bool) -> Arc<Share> {
+    fn named(&self, name: String, standing: Standing) -> Arc<Share> {
+        let name = (standing, name);
         let mut by_name = self.by_name.lock();
         if let Some(share) = by_name.get(&name).and_then(Weak::upgrade) {
             return share;
@@ -112,8 +130,10 @@ impl Shares {
             running: places(MAX_RUNNING_PER_USER),
             watches: places(MAX_WATCHES_PER_USER),
             tunnels: places(MAX_TUNNELS_PER_USER),
-            thread: is_paced.then(|| Semaphore::new(1)),
-            common: is_ordinary.then(|| self.common.clone()),
+            standing,
+            thread: Semaphore::new(1),
+            common: (standing == Standing::Ordinary).then(|| self.common.clone()),
+            last_long_step: Mutex::default(),
         });
         by_name.retain(|_, share| share.strong_count() > 0);
         by_name.insert(name, Arc::downgrade(&share));
@@ -141,6 +161,25 @@ impl Share {
             _permits: permits,
             _share: self.clone(),
         }
+    }
+
+    /// Takes a step. One that may be long runs on a thread that the runtime has given up, so that no
+    /// timer is late for it. That costs a change of threads, so only an ordinary user's always do.
+    fn step<T>(&self, step: impl FnOnce() -> T) -> T {
+        let (began, last) = (Instant::now(), &self.last_long_step);
+        let is_suspect = match self.standing {
+            Standing::Ordinary => true,
+            Standing::Administrator => last.lock().is_some_and(|last| began - last < SUSPICION),
+            Standing::Agent | Standing::Stranger => false,
+        };
+        let outcome = match Handle::current().runtime_flavor() {
+            RuntimeFlavor::MultiThread if is_suspect => block_in_place(step),
+            _ => step(),
+        };
+        if began.elapsed() > LONG_STEP {
+            *last.lock() = Some(Instant::now());
+        }
+        outcome
     }
 
     /// Waits until a request may be worked on.
@@ -179,34 +218,23 @@ impl Share {
 }
 
 /// Does some work for a share, one step at a time. A step is what lies between two waits. Each takes
-/// its turn with the share's other steps and then with other users', and runs on a thread that the
-/// runtime has given up, so however long it takes, no timer is late for it.
+/// its turn with the share's other steps and then with other users'.
 pub async fn pace<F: Future<Output: Send> + Send + 'static>(
     share: Option<Arc<Share>>,
     work: F,
 ) -> F::Output {
-    let Some(share) = share.filter(|share| share.thread.is_some()) else {
+    let Some(share) = share.filter(|share| share.standing != Standing::Agent) else {
         return work.await;
     };
-    let has_threads = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
     let steps = async move {
         let mut work = pin!(work);
         loop {
-            let mut turn = Vec::new();
-            for queue in [
-                share.thread.as_ref(),
-                share.common.as_ref().map(|common| &common.threads),
-            ] {
-                turn.push(OptionFuture::from(queue.map(Semaphore::acquire)).await);
-            }
-            let step = poll_fn(|context| {
-                let mut step = || Poll::Ready(work.as_mut().poll(context));
-                if has_threads {
-                    block_in_place(step)
-                } else {
-                    step()
-                }
-            });
+            let common = share.common.as_ref().map(|common| common.threads.acquire());
+            let turn = (
+                share.thread.acquire().await,
+                OptionFuture::from(common).await,
+            );
+            let step = poll_fn(|context| Poll::Ready(share.step(|| work.as_mut().poll(context))));
             if let Poll::Ready(output) = step.await {
                 return output;
             }

@@ -5,9 +5,6 @@ use std::{fs, process::Stdio};
 use super::doors;
 use crate::harness::{Lab, assert_mentions, manager};
 
-/// The seconds for which the flood lasts.
-const SECONDS: u8 = 10;
-
 #[test]
 fn a_student_can_neither_get_in_elsewhere_nor_flood_the_others_out() {
     let lab = Lab::up("");
@@ -16,44 +13,33 @@ fn a_student_can_neither_get_in_elsewhere_nor_flood_the_others_out() {
     doors::are_shut(&lab, &token);
 
     let before = lab.healthy();
-    let entries = String::from_iter((0..5_000).map(|n| format!("  key{n}: value\n")));
+    let entries = String::from_iter((0..2_000).map(|n| format!("  key{n}: value\n")));
     fs::write(
         lab.path("heavy.yaml"),
         format!("metadata: {{generateName: a}}\ndata:\n{entries}"),
     )
     .unwrap();
-    let flood = |address: &str| {
-        let mut curl = lab.quorumpi(&format!("lab exec -- timeout {SECONDS} curl --insecure --silent --noproxy * --parallel --parallel-max 240"));
-        curl.args([
-            "--header",
-            &format!("Authorization: Bearer {token}"),
-            "--header",
-            "Content-Type: application/yaml",
-        ]);
-        curl.arg("--data-binary")
-            .arg(format!("@{}", lab.path("heavy.yaml").display()));
-        curl.arg(format!(
-            "https://{address}:6443/api/v1/namespaces/team1/configmaps?dryRun=All&n=[1-2000]"
-        ));
-        curl.stdout(fs::File::create(lab.path(address)).unwrap())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap()
-    };
-    let addresses = ["10.76.0.11", "10.76.0.12", "10.76.0.13"];
-    let floods = addresses.map(flood);
+    // The leader carries every heartbeat. More requests are sent at once than a share has room for.
+    let leader = lab.board(&lab.leader(&[])).address;
+    let url =
+        format!("https://{leader}:6443/api/v1/namespaces/team1/configmaps?dryRun=All&n=[1-400]");
+    let mut flood = lab
+        .quorumpi("lab exec -- curl --insecure --silent --noproxy * --max-time 120 --parallel --parallel-max 240")
+        .args(["--header", &format!("Authorization: Bearer {token}")])
+        .args(["--header", "Content-Type: application/yaml", "--data-binary"])
+        .args([format!("@{}", lab.path("heavy.yaml").display()), url])
+        .stdout(fs::File::create(lab.path("answers")).unwrap())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut written = 0;
-    for mut flood in floods {
-        while flood.try_wait().unwrap().is_none() {
-            written += 1;
-            lab.kubectl(&format!("create configmap meanwhile-{written}"));
-        }
+    while flood.try_wait().unwrap().is_none() {
+        written += 1;
+        lab.kubectl(&format!("create configmap meanwhile-{written}"));
     }
-    let answers = addresses
-        .map(|address| fs::read_to_string(lab.path(address)).unwrap())
-        .concat();
+    let answers = fs::read_to_string(lab.path("answers")).unwrap();
     assert!(
-        answers.contains("key4999") && answers.contains("TooManyRequests"),
+        answers.contains("key1999") && answers.contains("TooManyRequests"),
         "{answers:.500}"
     );
     let after = lab.healthy();

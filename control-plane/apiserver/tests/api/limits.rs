@@ -7,22 +7,46 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::{cluster::Cluster, objects::named};
+use crate::{cluster::Cluster, objects::named, user::User};
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+/// One HTTP/2 connection, for many requests.
+async fn connect<B>(user: &User) -> http2::SendRequest<B>
+where
+    B: hyper::body::Body<Data: Send, Error: Into<axum::BoxError>> + Send + Unpin + 'static,
+{
+    let stream = TcpStream::connect(user.server).await.unwrap();
+    let stream = tokio_rustls::TlsConnector::from(std::sync::Arc::new(user.tls.clone()))
+        .connect(user.server.ip().into(), stream);
+    let (sender, connection) =
+        http2::handshake(TokioExecutor::new(), TokioIo::new(stream.await.unwrap()))
+            .await
+            .unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_that_wait_their_turn_do_not_block_their_connection() {
+    let cluster = Cluster::start().await;
+    let user = cluster.admin.over_http2();
+    let (mut sender, mut replies) = (connect(&user).await, Vec::new());
+    let body = json!({"metadata": {"name": "a"}, "data": {"a": "x".repeat(200_000)}}).to_string();
+    for _ in 0..100 {
+        let request = http::Request::post(format!("https://{}{MAPS}?dryRun=All", user.server));
+        sender.ready().await.unwrap();
+        let reply = sender.send_request(request.body(body.clone()).unwrap());
+        replies.push(async { reply.await.unwrap().status().as_u16() });
+    }
+    assert_eq!(join_all(replies).await, [201; 100]);
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn requests_beyond_a_users_share_are_told_to_come_back() {
     let cluster = Cluster::start().await;
     let hog = cluster.user("hog", "system:masters").over_http2();
-    let stream = TcpStream::connect(hog.server).await.unwrap();
-    let stream = tokio_rustls::TlsConnector::from(std::sync::Arc::new(hog.tls.clone()))
-        .connect(hog.server.ip().into(), stream);
-    let (mut sender, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(stream.await.unwrap()))
-            .await
-            .unwrap();
-    tokio::spawn(connection);
+    let mut sender = connect(&hog).await;
     let mut stalled = FuturesUnordered::new();
     for _ in 0..201 {
         let endless = StreamBody::new(futures::stream::pending::<
