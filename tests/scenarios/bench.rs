@@ -1,4 +1,4 @@
-//! The figures in `docs/measurements.md`, for `make bench`. They are printed, not judged.
+//! The figures in `docs/measurements.md`, for `make bench`. Only the network's are judged.
 
 mod networking;
 
