@@ -79,7 +79,11 @@ fn switch_to_server_side_apply(lab: &Lab, student: &str) {
     let apply = format!("{student} apply -f {HELLO}");
     lab.kubectl(&apply);
     lab.kubectl(&format!("{apply} --server-side"));
+    // `diff` reads the object twice, and would show a status that changed in between.
+    let settle = || lab.kubectl("-n team1 rollout status deployment/hello --timeout=90s");
+    settle();
     lab.kubectl(&format!("{student} scale deployment hello --replicas=1"));
+    settle();
     assert_mentions(
         &lab.try_kubectl(&format!("{student} diff -f {HELLO}"))
             .unwrap_err(),
@@ -90,6 +94,7 @@ fn switch_to_server_side_apply(lab: &Lab, student: &str) {
         .unwrap_err();
     assert_mentions(&conflict, &["with subresource \"scale\"", ".spec.replicas"]);
     lab.kubectl(&format!("{apply} --server-side --force-conflicts"));
+    settle();
     lab.kubectl(&format!("{student} diff --server-side -f {HELLO}"));
     assert_mentions(
         &lab.kubectl("explain deployment.spec.replicas"),
