@@ -128,10 +128,18 @@ fn leader(status: &Status) -> Leader {
     match leader {
         Some(member) if member.name == status.name => Leader::ThisBoard,
         Some(member) if member.silent_for < DOUBT => Leader::Another,
+        // A majority will soon elect another. To hold the address until then would only draw
+        // connections that are cut when it moves on to the winner.
+        Some(_) if hears_a_majority(status) => Leader::Another,
         // A board that has stopped, or been left behind by a majority, has nothing to offer.
         _ if status.failure.is_some() || left_behind(status) => Leader::Another,
         _ => Leader::Unknown,
     }
+}
+
+fn hears_a_majority(status: &Status) -> bool {
+    let voters = status.members.iter().filter(|m| m.voter);
+    2 * voters.clone().filter(|m| m.silent_for < DOUBT).count() > voters.count()
 }
 
 fn left_behind(status: &Status) -> bool {
@@ -142,4 +150,47 @@ fn left_behind(status: &Status) -> bool {
             .any(|m| m.serving && (m.name == status.name) == own)
     };
     !serves(true) && serves(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use quorumpi_store::MemberStatus;
+
+    use super::*;
+
+    /// What cp1 makes of it, when cp2 and cp3 have been silent for so many milliseconds.
+    fn seen(last_leader: Option<&str>, [cp2, cp3]: [u64; 2]) -> Leader {
+        let member = |(id, silence)| MemberStatus {
+            name: format!("cp{id}"),
+            id,
+            voter: true,
+            address: ([10, 76, 0, 11], 2380).into(),
+            reachable: true,
+            serving: true,
+            silent_for: Duration::from_millis(silence),
+            absence: None,
+            clock_ahead_seconds: None,
+        };
+        leader(&Status {
+            name: "cp1".into(),
+            leader: last_leader.map(String::from),
+            leading_until: None,
+            campaigning: false,
+            term: 2,
+            revision: Default::default(),
+            members: [(1, 0), (2, cp2), (3, cp3)].map(member).into(),
+            no_quorum: None,
+            failure: None,
+            outside: None,
+            majority: true,
+        })
+    }
+
+    #[test]
+    fn only_a_board_that_expects_no_election_doubts_its_leader_early() {
+        assert_eq!(seen(Some("cp3"), [50, 900]), Leader::Another);
+        assert_eq!(seen(Some("cp3"), [900, 900]), Leader::Unknown);
+        assert_eq!(seen(Some("cp3"), [900, 50]), Leader::Another);
+        assert_eq!(seen(None, [50, 9000]), Leader::Unknown);
+    }
 }
