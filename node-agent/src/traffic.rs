@@ -50,12 +50,6 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
     if agent.config.is_member() {
         servers.0.push(ingress::start(agent, known.clone())?);
     }
-    // Once more when the servers have ended, for the questions that they answered last.
-    let handover = proxy::Handover::new(&agent.config);
-    servers.0.push(Task::spawn(async move {
-        let _held = handover;
-        std::future::pending().await
-    }));
     tokio::select! {
         never = known::follow(agent, &publish) => Ok(never),
         failed = proxy::maintain(agent, known) => Ok(failed?),

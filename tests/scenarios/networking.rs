@@ -177,4 +177,15 @@ fn the_examples_work_without_root_and_lost_rules_come_back_once_nft_does() {
     lab.shell("cp1", &format!("umount {nft}")).unwrap();
     until_ok("the rules", || lab.curl("http://10.76.0.11:8000/"));
     assert_eq!(lab.board("cp1").agent(), agent);
+
+    // A kernel that has no conntrack zones refuses a script in the same way.
+    let without_zones = format!(
+        r#"printf '#!/bin/sh\nsed s/zone/unknown/ | /run/nft "$@"\n' >/run/picky &&
+           chmod +x /run/picky && mount --bind /run/picky {} && /run/nft flush ruleset"#,
+        nft.trim()
+    );
+    lab.shell("cp1", &without_zones).unwrap();
+    lab.until_inside(&pod, &fetch("hello"), &["hello v1"]);
+    let rules = lab.shell("cp1", "/run/nft list ruleset").unwrap();
+    assert!(!rules.contains("handover"), "{rules}");
 }

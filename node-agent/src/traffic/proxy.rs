@@ -12,7 +12,7 @@ mod ruleset;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, net::SocketAddrV4, process::Stdio, time::Duration};
+use std::{convert::Infallible, process::Stdio, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use quorumpi_api::{cache::Key, config::BoardConfig, events::Note, service::RANGE};
@@ -22,15 +22,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{DNS_PORT, known::Feed, pulse::Pulse};
+use super::{known::Feed, pulse::Pulse};
 use crate::{
     Agent,
     failure::{Failure, Purpose, blocking},
     programs::{self, MissingProgram},
 };
-use conntrack::Flow;
-use plan::{Plan, Protocol};
+use plan::Plan;
 
+/// What an error says could not be done.
+const ACTION: &str = "install the rules for Services";
 /// How long `nft` may take. The first run on a board also loads the kernel's modules.
 const NFT_DEADLINE: Duration = Duration::from_secs(60);
 /// The pause after a run that failed.
@@ -47,34 +48,10 @@ pub fn check_nft() -> Result<(), MissingProgram> {
 pub async fn maintain(agent: &Agent, mut known: Feed) -> Result<Infallible, Failure> {
     let first = known.wait_for(Option::is_some).await.map(drop);
     first.to("follow the Services")?;
-    let _after_the_pulse = Handover::new(&agent.config);
     let pulse = Pulse::open()?;
     tokio::select! {
         never = pulse.keep_up() => Ok(never),
         failed = keep_rules(agent, known, &pulse) => failed,
-    }
-}
-
-/// When dropped, forgets this agent's answered DNS questions. The kernel would remember each for half
-/// a minute, and send a new one that happened to come from the same port to an agent that has gone.
-pub struct Handover(SocketAddrV4);
-
-impl Handover {
-    pub fn new(config: &BoardConfig) -> Self {
-        Self(SocketAddrV4::new(config.address, DNS_PORT))
-    }
-}
-
-impl Drop for Handover {
-    fn drop(&mut self) {
-        let is_over = |flow: &Flow| {
-            let is_answer = flow.source == self.0;
-            let is_answered = flow.target == self.0 && flow.is_answered;
-            flow.frontend.0 == Protocol::Udp && (is_answer || is_answered)
-        };
-        if let Err(failure) = conntrack::clear(is_over) {
-            tracing::debug!("{failure}");
-        }
     }
 }
 
@@ -120,9 +97,16 @@ async fn keep_rules(agent: &Agent, mut known: Feed, pulse: &Pulse) -> Result<Inf
 }
 
 async fn install(config: &BoardConfig, plan: &Plan) -> Result<(), Failure> {
-    const ACTION: &str = "install the rules for Services";
     check_ranges(config).to(ACTION)?;
     let script = ruleset::render(plan, config.cluster.pod_range);
+    // A kernel without conntrack zones refuses the hand-over, and can do all the rest.
+    match run_nft(script.clone() + &ruleset::handover()).await {
+        Ok(()) => Ok(()),
+        Err(_) => run_nft(script).await,
+    }
+}
+
+async fn run_nft(script: String) -> Result<(), Failure> {
     let mut nft = Command::new(programs::nft().to(ACTION)?);
     nft.args(["-f", "-"]).kill_on_drop(true);
     nft.stdin(Stdio::piped())

@@ -31,6 +31,36 @@ impl Lab {
 }
 
 #[test]
+fn a_resolver_that_keeps_its_port_is_answered_while_agents_hang() {
+    let lab = Lab::up("--control-planes 1 --workers 2 --timing upstream");
+    let client = lab.client_on("worker1");
+    let words = "dns_client kubernetes.default.svc.cluster.local";
+    let resolver = Peer::start(lab.peer(Some(&client), words));
+    let is_answered = || resolver.until_it_says("at 10.96.0.1", 5);
+    lab.until_awake("worker1");
+    is_answered();
+    signal(lab.board("worker1").agent(), Signal::SIGSTOP);
+    is_answered();
+    signal(lab.board("worker1").agent(), Signal::SIGCONT);
+    lab.until_awake("worker1");
+    signal(lab.board("worker2").agent(), Signal::SIGSTOP);
+    is_answered();
+
+    // The flow to that stand-in is forgotten with its node, before the next change is taken up.
+    let rules = || {
+        let list = "PATH=$PATH:/usr/sbin nft list chain ip quorumpi steer";
+        lab.shell("worker1", list).unwrap()
+    };
+    lab.kubectl("delete node worker2");
+    until("new stand-ins", rules, |now| !now.contains("10.76.0.22"));
+    lab.kubectl("create service clusterip next --tcp=80");
+    lab.kubectl("label pods --all app=next --overwrite");
+    until("the next change", rules, |now| now.contains("next"));
+    signal(lab.board("worker1").agent(), Signal::SIGSTOP);
+    is_answered();
+}
+
+#[test]
 fn a_client_that_never_retries_sees_no_failed_request() {
     // A busy machine must not cost a node its lease, which is 3 s with `fast` timing. Nor must it take
     // longer to spread the news of a pod's end than the pod waits for that.

@@ -105,7 +105,7 @@ def resolver(address: str) -> None:
     udp_server(53, reply)
 
 
-def udp_client(address: str) -> None:
+def keep_asking(server: tuple[str, int], message: bytes, read: Callable[[bytes], str]) -> None:
     """Keeps to one socket, and so to one flow."""
     udp = socket.socket(type=socket.SOCK_DGRAM)
     udp.settimeout(0.2)
@@ -113,13 +113,22 @@ def udp_client(address: str) -> None:
     def ask() -> None:
         while True:
             try:
-                udp.sendto(b"?", (address, 9000))
-                say(udp.recv(512).decode())
+                udp.sendto(message, server)
+                answer, sender = udp.recvfrom(512)
+                say(read(answer) if sender == server else f"an answer from {sender}")
                 time.sleep(0.1)
             except OSError as error:
                 say(repr(error))
 
     in_background(ask)
+
+
+def udp_client(address: str) -> None:
+    keep_asking((address, 9000), b"?", bytes.decode)
+
+
+def dns_client(name: str) -> None:
+    keep_asking(CLUSTER_DNS, question(name), lambda answer: f"at {last_address(answer)}")
 
 
 def websocket(address: str, port: str, host: str) -> None:

@@ -81,8 +81,6 @@ table ip quorumpi {{
   chain leaving {{
     type nat hook postrouting priority 100;
     oifname "lo" return
-    # An answer whose question was forgotten meanwhile must still come from where that went.
-    oifname "{BRIDGE}" ip saddr != {pods} udp sport {DNS_PORT} snat to {DNS_ADDRESS}:53
     {hairpins}
     ip saddr {pods} ip daddr != {pods} oifname != "{BRIDGE}" masquerade
     ip saddr != {pods} meta mark & {MAY_LEAVE:#x} != 0 masquerade
@@ -99,6 +97,26 @@ table ip quorumpi {{
   chain output {{ type filter hook output priority 0; ct state new jump unsteered; }}
 }}
 "#
+    )
+}
+
+/// A further script, which keeps a second memory of DNS flows for while the agent is away.
+///
+/// The kernel remembers a UDP flow until it has long been quiet, and an agent that has crashed cannot
+/// make it forget. So a question from a port that was used before would still go to that agent. In
+/// another *zone* it is a new flow, and meets the rules afresh.
+pub fn handover() -> String {
+    let question = format!("ip daddr {DNS_ADDRESS} udp dport 53");
+    format!(
+        r"table ip quorumpi {{
+  chain handover {{
+    {ANYONE} @awake return
+    ct original zone set 1
+  }}
+  chain asking {{ type filter hook prerouting priority -300; {question} jump handover; }}
+  chain own_asking {{ type filter hook output priority -300; {question} jump handover; }}
+}}
+"
     )
 }
 
