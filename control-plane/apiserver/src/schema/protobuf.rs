@@ -204,13 +204,18 @@ mod tests {
         assert!(!paths.is_empty(), "{folder} has no .pb files");
         for path in paths {
             let text = fs::read(path.with_extension("json")).unwrap();
-            let expected: Value = serde_json::from_slice(&text).unwrap();
+            let mut expected: Value = serde_json::from_slice(&text).unwrap();
             let mut decoded = decode(&fs::read(&path).unwrap()).unwrap();
             assert_eq!(decoded, expected, "{path:?}");
 
             let name = |key| expected[key].as_str().unwrap();
             let message = Message::of_kind(name("apiVersion"), name("kind")).unwrap();
             assert_eq!(conform(&mut decoded, message).unwrap(), [""; 0], "{path:?}");
+            // Our types have no room for a null time in a map.
+            if let Some(time) = expected.pointer_mut("/status/disruptedPods/disruptedPodsKey") {
+                assert!(time.is_null());
+                *time = json!("1970-01-01T00:00:00Z");
+            }
             assert_eq!(decoded, expected, "{path:?} changed when conformed");
         }
     }
