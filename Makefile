@@ -16,7 +16,7 @@ on_boards = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/debug" QUORUMPI_
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads $(1) $(2)
 
 # The scenarios whose guests need two cores to themselves.
-CROWDS = pi::a_members_ qemu::every_plug_ install::
+CROWDS = pi::a_members_ qemu::every_plug_ install:: upgrades::the_playbook_
 
 # The simulation's seeds.
 SEEDS = 0..200
@@ -30,7 +30,7 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-.PHONY: help demo test simulate record-upstream lint soak fuzz test-peers bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
+.PHONY: help demo test simulate record-upstream lint soak soak-upgrade fuzz test-peers bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
@@ -39,14 +39,15 @@ help:
 	@echo 'make simulate     run the store under simulated faults; SEEDS=17..18 replays one seed'
 	@echo 'make record-upstream  record what Kubernetes makes of the conformance tests'
 	@echo 'make lint         check formatting and run the linters'
-	@echo 'make dist         build programs, packages and the bundle for boards, in dist/'
+	@echo 'make dist         build programs, packages and bundles for boards, in dist/'
 	@echo 'make dist-arm64   build the arm64 programs and package alone'
 	@echo 'make test-playbooks  run the playbooks for backups and disasters on a lab'
-	@echo 'make test-peers   drive the real kubectl, oc, helm, k9s and Python client'
+	@echo 'make test-peers   drive the real kubectl, oc, helm, k9s, Prometheus and Python client'
 	@echo 'make test-pi      boot one emulated Raspberry Pi, and check its pins'
 	@echo 'make test-boards  run every test on emulated ARM'
 	@echo 'make gerbers      check the add-on board, and export its Gerber files'
 	@echo 'make soak         run the long tests'
+	@echo 'make soak-upgrade upgrade an earlier commit (EARLIER=REVISION) to this one, under load'
 	@echo 'make fuzz         feed the parsers random input for ten minutes'
 	@echo 'make bench        measure failover times and memory'
 	@echo 'make bench-qemu   measure how steady each timing profile is on emulated boards'
@@ -93,7 +94,14 @@ soak:
 	cargo build --release --locked --package quorumpi
 	$(MAKE) simulate SEEDS=0..10000
 	@$(call cut_power,500)
+	$(MAKE) soak-upgrade
 	$(WITH_KUBECTL) $(call at_length,soak::)
+
+soak-upgrade:
+	@scripts/setup.sh test
+	cargo build --release --locked --package quorumpi
+	earlier="$$(scripts/earlier.sh $(EARLIER))" && $(WITH_KUBECTL) QUORUMPI_EARLIER="$$earlier" \
+		$(call at_length,upgrades::an_earlier_)
 
 fuzz:
 	scripts/fuzz.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fills dist/ARCH/ with the four static programs and their Debian package.
+# Fills dist/ARCH/ with the four static programs, their Debian package and their upgrade bundle.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -34,6 +34,17 @@ add -Clink-arg=-zmax-page-size=65536 to RUSTFLAGS"
     $emulator "$1" --version >/dev/null || fail "$1 does not run"
 }
 
+# A build that is no tagged release names its commit, so that a cluster can tell it from the last.
+release() {
+    version=$($emulator "$built/quorumpi" --version)
+    version=${version#quorumpi }
+    build=$(git describe --tags --match "v$version" --always --dirty="-dirty$(date +%s)" 2>/dev/null) || build=""
+    case $build in
+    "" | "v$version") echo "$version" ;;
+    *) echo "$version+${build#"v$version-"}" ;;
+    esac
+}
+
 scripts/cross.sh "$arch" build --release --package quorumpi
 
 # The last folder stays whole until this one is.
@@ -46,7 +57,8 @@ for program in quorumpi quorumpi-control-plane quorumpi-node-agent quorumpi-firm
     cp "$built/$program" "$draft"
 done
 EMULATOR=$emulator packaging/deb.sh "$arch" "$draft"
+$emulator "$draft/quorumpi" upgrade pack "$draft/quorumpi-$arch.tar" --release "$(release)" >/dev/null
 (cd "$draft" && sha256sum quorumpi* >SHA256SUMS)
 rm -rf "dist/$arch"
 mv "$draft" "dist/$arch"
-echo "Made" "dist/$arch"/*.deb
+echo "Made" "dist/$arch"/*.deb "dist/$arch"/*.tar

@@ -93,6 +93,8 @@ for purpose in "$@"; do
         [ "$purpose" = demo ] || need skopeo has skopeo
         [ "$purpose" = demo ] || need apache2-utils has htpasswd
         [ "$purpose" = demo ] || need openssl has openssl
+        [ "$purpose" = demo ] || need strace has strace
+        [ "$purpose" = demo ] || need libfaketime test -d "/usr/lib/$(uname -m)-linux-gnu/faketime"
         if [ "$purpose" = test ] || ! has kubectl; then
             need curl has curl
             need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt

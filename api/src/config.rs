@@ -73,6 +73,11 @@ impl Paths {
     pub fn firmware_socket(&self) -> PathBuf {
         self.run.join("firmware.sock")
     }
+
+    /// The socket on which the firmware gives its metrics to whoever connects.
+    pub fn firmware_metrics_socket(&self) -> PathBuf {
+        self.run.join("firmware-metrics.sock")
+    }
 }
 
 impl Default for Paths {

@@ -20,6 +20,8 @@ pub const NODE_NAMESPACE: &str = "kube-node-lease";
 pub const SCHEDULER: &str = "kube-scheduler";
 /// The name of the controller manager's lease.
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+/// The name of the operators' lease.
+pub const OPERATORS: &str = "quorumpi-operators";
 /// The subresource that takes a [`Claim`] and answers with a [`Verdict`].
 pub const CLAIM_SUBRESOURCE: &str = "claim";
 /// The annotation in which the API server shows a claimed Lease's epoch.

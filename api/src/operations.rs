@@ -1,4 +1,4 @@
-//! The routes behind `quorumpi member`, `quorumpi backup` and `quorumpi recover`.
+//! The routes behind `quorumpi member`, `backup`, `recover` and `upgrade`.
 //!
 //! | route | what it does | needs a quorum |
 //! |---|---|---|
@@ -9,6 +9,8 @@
 //! | `POST backup` | gives a backup | yes, unless `?local=true` |
 //! | `POST restore` | takes a backup, and gives [`Restored`] | yes |
 //! | `GET`, `PUT`, `DELETE backup-schedule` | take a [`Schedule`], and give [`Scheduled`] | yes |
+//! | `POST backup-on-members` | has each member save one to its card, for an upgrade | yes |
+//! | `releases`, and below | takes a bundle to the boards: see [`release`](crate::release) | yes |
 //!
 //! Any user may list the members. The rest take a role that allows the verb on the URL. A backup is
 //! asked for with `POST`, so that a role that may only read cannot get the cluster's keys.

@@ -1,9 +1,54 @@
 //! One member's own view of the cluster, which it serves with or without a quorum.
 
+use kube::Client;
 use serde::{Deserialize, Serialize};
+
+use crate::alert::{Alert, Name};
 
 /// The route that answers with a [`ClusterView`].
 pub const PATH: &str = "/quorumpi/v1/status";
+
+/// Longer than any profile's time between pings.
+const JUST_HEARD_MILLIS: u64 = 500;
+
+/// All that [`PATH`] answers with. Given `?only=members`, it leaves out the nodes, and the alerts
+/// about them and their pods.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Account {
+    /// The view.
+    #[serde(flatten)]
+    pub view: ClusterView,
+    /// The view's alerts, each with its name and board.
+    #[serde(default)]
+    pub firing: Vec<Alert>,
+}
+
+impl Account {
+    /// Asks a member for its whole account.
+    pub async fn ask(client: &Client) -> kube::Result<Self> {
+        Self::get(client, PATH).await
+    }
+
+    /// Asks for the part that is about the members, which costs next to nothing.
+    pub async fn of_members(client: &Client) -> kube::Result<Self> {
+        Self::get(client, &format!("{PATH}?only=members")).await
+    }
+
+    async fn get(client: &Client, path: &str) -> kube::Result<Self> {
+        let request = http::Request::get(path).body(Vec::new());
+        client
+            .request(request.map_err(kube::Error::HttpError)?)
+            .await
+    }
+
+    /// Whether every member but this one votes, takes requests, and has only just been heard.
+    pub fn can_spare(&self, member: &str) -> bool {
+        let mut others = self.view.members.iter().filter(|it| it.name != member);
+        let mut down = self.firing.iter().filter(|it| it.name == Name::MemberDown);
+        others.all(|it| it.voter && it.silent_millis < JUST_HEARD_MILLIS)
+            && down.all(|it| it.board == member)
+    }
+}
 
 /// The cluster as one member sees it, from its local state.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -1,6 +1,10 @@
 //! Taints, by which a node repels pods, and tolerations, by which a pod puts up with them.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
+
+use crate::timing::Profile;
 
 /// The effect that keeps new pods off a node.
 pub const NO_SCHEDULE: &str = "NoSchedule";
@@ -23,6 +27,34 @@ pub const PID_PRESSURE: &str = "node.kubernetes.io/pid-pressure";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// The key by which an administrator vouches that a node is off, and not merely unreachable.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+/// The taints of a node in trouble, which every pod tolerates for a while.
+pub const TROUBLE: [&str; 2] = [NOT_READY, UNREACHABLE];
+/// The annotation that lists those of them for which a pod's author wrote what only looks like a
+/// default. Defaults follow the timing profile, and these do not.
+pub const OWN_TOLERATIONS: &str = "quorumpi.io/own-tolerations";
+
+/// The toleration of a [trouble](TROUBLE) taint that a pod gets by default.
+pub fn default_toleration(key: &str, time: Duration) -> Toleration {
+    Toleration {
+        key: Some(key.into()),
+        operator: Some("Exists".into()),
+        effect: Some(NO_EXECUTE.into()),
+        toleration_seconds: i64::try_from(time.as_secs()).ok(),
+        value: None,
+    }
+}
+
+/// The taint for which a toleration is some profile's default, if there is one.
+pub fn looks_default(toleration: &Toleration) -> Option<&'static str> {
+    let key = *TROUBLE
+        .iter()
+        .find(|key| toleration.key.as_deref() == Some(key))?;
+    let mut times = Profile::ALL.iter().map(|it| it.timing().default_toleration);
+    times
+        .any(|time| *toleration == default_toleration(key, time))
+        .then_some(key)
+}
 
 /// Whether a node has a taint with one of these effects that a pod does not tolerate.
 pub fn repels(node: &Node, pod: &Pod, effects: &[&str]) -> bool {

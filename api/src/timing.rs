@@ -52,6 +52,9 @@ pub struct Autoscaling {
 }
 
 impl Profile {
+    /// Every profile.
+    pub const ALL: [Self; 3] = [Self::Fast, Self::Upstream, Self::Slow];
+
     /// The autoscaler's timers.
     pub const fn autoscaling(self) -> Autoscaling {
         let (period, stabilization) = match self {
@@ -122,7 +125,7 @@ impl FromStr for Profile {
     type Err = UnknownProfile;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        [Self::Fast, Self::Upstream, Self::Slow]
+        Self::ALL
             .into_iter()
             .find(|profile| profile.to_string() == name)
             .ok_or_else(|| UnknownProfile(name.to_owned()))

@@ -70,6 +70,8 @@ Examples:
     Backup(backup::Args),
     /// The other members are gone for good: go on from this one
     Recover(recover::Args),
+    /// Take a new release to one board at a time, or go back
+    Upgrade(crate::upgrade::Args),
     /// Light each of this board's LEDs by name, and try its button
     SelfTest(crate::self_test::Args),
     /// Say what this machine or board lacks, and the command that supplies it

@@ -9,7 +9,7 @@ use kube::{
 };
 use quorumpi_api::{
     config::{API_PORT, BoardConfig, DEFAULT_PATH},
-    status::{self, ClusterView},
+    status::{Account, ClusterView},
 };
 
 use crate::kubeconfig;
@@ -86,8 +86,12 @@ pub async fn connect(kubeconfig: Kubeconfig) -> Result<(Client, String)> {
 
 /// The cluster as the member that answers sees it.
 pub async fn view(client: &Client) -> Result<ClusterView> {
-    let request = http::Request::get(status::PATH).body(Vec::new())?;
-    client.request(request).await.map_err(explain)
+    Ok(account(client).await?.view)
+}
+
+/// The same, with its alerts' names.
+pub async fn account(client: &Client) -> Result<Account> {
+    Account::ask(client).await.map_err(explain)
 }
 
 /// The one sentence of a client error that a person needs.

@@ -1,6 +1,7 @@
-//! What the three daemons' `main`s share: arguments, logging, the watchdog and stopping on a signal.
+//! What the three daemons' `main`s share: arguments, the release to run, logging, the watchdog and stopping on a signal.
 
 mod journal;
+pub(crate) mod launch;
 mod watchdog;
 
 use std::{
@@ -14,7 +15,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use quorumpi_api::config::{self, BoardConfig, BoardFile};
+use quorumpi_api::{
+    config::{self, BoardConfig, BoardFile},
+    release,
+    setup::{Setup, Start},
+};
 use tokio::{
     runtime,
     signal::unix::{SignalKind, signal},
@@ -37,17 +42,17 @@ pub struct Daemon {
 
 /// The store, API server, scheduler and controllers.
 pub const CONTROL_PLANE: Daemon = Daemon {
-    program: "quorumpi-control-plane",
+    program: release::CONTROL_PLANE,
     about: "Runs this board's store, API server, scheduler and controllers",
 };
 /// The node agent.
 pub const NODE_AGENT: Daemon = Daemon {
-    program: "quorumpi-node-agent",
+    program: release::NODE_AGENT,
     about: "Runs this board's pods",
 };
 /// The firmware.
 pub const FIRMWARE: Daemon = Daemon {
-    program: "quorumpi-firmware",
+    program: release::FIRMWARE,
     about: "Drives this board's LEDs",
 };
 
@@ -100,8 +105,18 @@ where
     let command = Args::command().name(daemon.program).about(daemon.about);
     let args = Args::from_arg_matches(&command.get_matches()).unwrap_or_else(|usage| usage.exit());
     let serve = || {
-        start_logging()?;
+        if let Some(paths) = launch::paths(&args.config) {
+            // The note comes first, so that a guard can stop a release that hangs before it says anything.
+            let _ = Start::note(&paths, daemon.program, None);
+            launch::become_release(&paths, &Setup::wanted(&paths), daemon.program);
+        }
         let config = BoardFile::load(&args.config)?;
+        let paths = config.board.paths.clone();
+        let setup = Setup::running(&paths);
+        start_logging_at(setup.log_level().parse().unwrap_or(LevelFilter::INFO))?;
+        if let Err(error) = Start::note(&paths, daemon.program, Some(setup)) {
+            tracing::warn!(%error, "cannot note this start, so no upgrade can restart this daemon");
+        }
         let runtime = runtime.enable_all().build()?;
         let outcome = runtime.block_on(async {
             tokio::select! {
@@ -114,7 +129,11 @@ where
             }
         });
         runtime.shutdown_timeout(EXIT_GRACE);
-        outcome.map(|()| ExitCode::SUCCESS)
+        outcome?;
+        if let Err(error) = Start::forget(&paths, daemon.program) {
+            tracing::debug!(%error, "cannot remove the note of this start");
+        }
+        Ok(ExitCode::SUCCESS)
     };
     crate::report(serve)
 }
@@ -133,11 +152,16 @@ pub(crate) fn shutdown_signal() -> Result<Shutdown> {
 
 /// Sends logs to the journal under systemd, and otherwise to standard error.
 pub(crate) fn start_logging() -> Result<()> {
+    start_logging_at(LevelFilter::INFO)
+}
+
+/// The environment has the last word on the level.
+fn start_logging_at(level: LevelFilter) -> Result<()> {
     let level = match std::env::var(LOG_VARIABLE) {
         Ok(name) if !name.is_empty() => name.parse().map_err(|_| {
             anyhow!("{LOG_VARIABLE} is {name:?}; set it to error, warn, info or debug")
         })?,
-        _ => LevelFilter::INFO,
+        _ => level,
     };
     let mut filter = Targets::new().with_default(level);
     if level < LevelFilter::DEBUG {

@@ -24,17 +24,30 @@ mod student;
 mod terminal;
 mod token;
 mod trace;
+mod upgrade;
 
 use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use quorumpi_api::{config::DEFAULT_PATH, setup::Setup};
 
 use args::{Args, Command};
+use daemon::launch;
 
 /// Runs the `quorumpi` command.
 pub fn main() -> ExitCode {
-    report(|| match Args::parse().command {
+    let args = Args::try_parse();
+    // On a board that has been upgraded, this command is that release's too.
+    let is_own = args.as_ref().is_ok_and(|args| match &args.command {
+        Command::Lab { .. } | Command::Demo { .. } => true,
+        Command::Upgrade(args) => args.is_own(),
+        _ => false,
+    });
+    if let Some(paths) = launch::paths(DEFAULT_PATH.as_ref()).filter(|_| !is_own) {
+        launch::become_release(&paths, &Setup::kept(&paths), "quorumpi");
+    }
+    report(|| match args.unwrap_or_else(|usage| usage.exit()).command {
         Command::Lab { folder, command } => lab::run(&folder.resolve()?, command),
         Command::Status { json, cluster } => block_on(status::run(&cluster, json)),
         Command::Trace(args) => block_on(trace::run(args)),
@@ -42,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Member(args) => block_on(member::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
         Command::Recover(args) => block_on(recover::run(args)),
+        Command::Upgrade(args) => block_on(upgrade::run(args)),
         Command::Doctor(board) => doctor::run(&board),
         Command::Init(args) => init::run(&args),
         Command::Kubeconfig(args) => kubeconfig::run(&args),

@@ -3,7 +3,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use quorumpi_api::status::ClusterView;
+use quorumpi_api::status::Account;
 
 use crate::{
     client::{self, ClusterArg},
@@ -16,19 +16,19 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Prints the view, and exits with 1 if the cluster is unhealthy.
 pub async fn run(cluster: &ClusterArg, json: bool) -> Result<ExitCode> {
     let (client, server) = client::find(cluster).await?;
-    let view = tokio::time::timeout(PATIENCE, client::view(&client)).await;
-    let view = view.context("no answer").flatten().map_err(|error| {
+    let account = tokio::time::timeout(PATIENCE, client::account(&client)).await;
+    let account = account.context("no answer").flatten().map_err(|error| {
         anyhow!(
             "cannot get the status from {server}: {error}; check that the kubeconfig is this \
              cluster's, and that a control-plane board has power and a cable"
         )
     })?;
     if json {
-        say(serde_json::to_string_pretty(&view)?)?;
+        say(serde_json::to_string_pretty(&account)?)?;
     } else {
-        say(describe(&view))?;
+        say(describe(&account))?;
     }
-    let healthy = view.quorum && view.alerts.is_empty();
+    let healthy = account.view.quorum && account.view.alerts.is_empty();
     Ok(if healthy {
         ExitCode::SUCCESS
     } else {
@@ -36,7 +36,7 @@ pub async fn run(cluster: &ClusterArg, json: bool) -> Result<ExitCode> {
     })
 }
 
-fn describe(view: &ClusterView) -> String {
+fn describe(Account { view, firing }: &Account) -> String {
     let verdict = if view.quorum {
         Style::Green
     } else {
@@ -85,7 +85,11 @@ fn describe(view: &ClusterView) -> String {
     }
     if !view.alerts.is_empty() {
         lines.push(format!("\n{}", Style::Bold.paint("ALERTS")));
-        lines.extend(view.alerts.iter().map(|alert| Style::Red.paint(alert)));
+        for (place, message) in view.alerts.iter().enumerate() {
+            // An earlier release's member gives no names.
+            let name = firing.get(place).map(|alert| format!(" [{}]", alert.name));
+            lines.push(Style::Red.paint(message) + &name.unwrap_or_default());
+        }
     }
     lines.join("\n")
 }

@@ -1,4 +1,4 @@
-//! Electing the one active scheduler, and the one active controller manager.
+//! Electing the one active scheduler, controller manager and set of operators.
 //!
 //! Each runs on every control-plane board, and all but one stand by. The one that holds the Lease
 //! works through a client that puts the lease's epoch on every write. It may not notice at once

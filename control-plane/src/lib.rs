@@ -3,10 +3,11 @@
 //! ```text
 //! kubectl ──► floating address ──► API server ──► store ◄──Raft──► the other boards
 //!                                      ▲            │
-//!        scheduler and controllers ────┘            └──► signals to the firmware
+//! scheduler, controllers, operators ───┘            └──► signals to the firmware
 //!        (each only while it holds its lease)
 //! ```
 
+mod components;
 mod election;
 mod floating;
 mod handover;
@@ -17,11 +18,9 @@ use std::{io, net::SocketAddr};
 
 use quorumpi_api::{
     address,
-    cache::Caches,
-    clock::Clock,
     config::{API_PORT, BoardConfig, PEER_PORT},
-    lease,
     pki::{self, ClientCertificate, Credential, MEMBER_DOMAIN},
+    setup::Setup,
 };
 pub use quorumpi_apiserver::Archive;
 use quorumpi_apiserver::{ApiServer, Settings};
@@ -30,7 +29,7 @@ use quorumpi_store::{OpenError, Peer, Store, Timers, Tls};
 use tokio::net::TcpListener;
 
 pub use crate::store_folder::{is_restoring, prepare_store, restore_store};
-use crate::{election::Candidate, floating::FloatingAddress};
+use crate::{components::Components, floating::FloatingAddress};
 
 /// Why the daemon could not start.
 #[derive(Debug, thiserror::Error)]
@@ -60,57 +59,27 @@ pub enum Error {
 /// Runs a board's control plane until `shutdown`, or until its store has stopped and would work if
 /// started again. Starting it again is then up to the board's init, as after any exit.
 pub async fn run(
-    config: BoardConfig,
+    mut config: BoardConfig,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), Error> {
     if !config.is_member() {
         return Err(Error::NotAMember(config.name));
     }
+    // A board that joins is compared with what the files say, and takes the cluster's settings later.
+    let (as_written, setup) = (config.cluster.clone(), Setup::running(&config.paths));
+    setup.apply(&mut config);
     let outdated = address::watch(&config)?;
     let listener = listen((config.address, API_PORT).into())?;
     let store = store_folder::open(&config, Store::open(store_config(&config)?)).await?;
     let server = Settings::for_board(&config).map_err(|e| Error::ApiServer(e.into()))?;
-    let server = ApiServer::in_cluster(store.clone(), server, config.cluster.clone())
+    let server = ApiServer::in_cluster(store.clone(), server, as_written)
         .map_err(|e| Error::ApiServer(e.into()))?;
+    server.set_version(&setup.release_or_package().version);
     let mut floating = FloatingAddress::new(&config, store.clone())?;
     let firmware =
         quorumpi_api::signal::Sender::new(config.firmware_socket()).map_err(Error::Firmware)?;
 
-    let clock = Clock::default();
-    let candidate = |lease| Candidate::new(lease, &config, server.clone(), clock.clone());
-    let (scheduler, manager) = (
-        candidate(lease::SCHEDULER),
-        candidate(lease::CONTROLLER_MANAGER),
-    );
-    let caches = Caches::new(server.client(&manager.user(), None));
-    let autoscaling = config.cluster.timing.autoscaling();
-    let settings = quorumpi_controllers::Settings {
-        pod_range: config.cluster.pod_range,
-    };
-    let entrance = quorumpi_controllers::Entrance {
-        address: config.cluster.floating_address,
-        ca: config.pki().text(pki::CA_FILE)?,
-    };
-    let components = async {
-        server.bootstrap().await;
-        tokio::join!(
-            scheduler.run(|client| quorumpi_scheduler::run_with_journal(
-                client,
-                caches.clone(),
-                clock.clone(),
-                server.placements()
-            )),
-            manager.run(|client| quorumpi_controllers::run_all(
-                client,
-                caches.clone(),
-                clock.clone(),
-                settings,
-                autoscaling,
-                entrance.clone()
-            )),
-        )
-    };
-    let active = || scheduler.is_active() || manager.is_active();
+    let components = Components::new(&config, server.clone())?;
     let button = config.control_plane_socket();
     // All else goes on meanwhile, so the LED darkens and the floating address moves.
     let parting = async {
@@ -123,9 +92,9 @@ pub async fn run(
     tokio::select! {
         reason = outdated => outcome = Err(reason.into()),
         _ = server.clone().serve(listener) => {}
-        _ = components => {}
+        () = components.run() => {}
         () = floating.run(timers(&config)) => {}
-        () = signals::run(&firmware, &store, timers(&config), active) => {}
+        () = signals::run(&firmware, &store, timers(&config), || components.is_active()) => {}
         () = handover::on_button(&button, &store) => {}
         () = server.keep_backups(config.paths.data.join("backups")) => {}
         reason = store.until_mended() => tracing::warn!("stopping, to be started again: {reason}"),
@@ -166,4 +135,21 @@ fn timers(config: &BoardConfig) -> Timers {
 
 fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     address::listen(address).map_err(|cause| Error::Listen { address, cause })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_bundle_names_the_formats_that_the_store_writes() {
+        let formats = quorumpi_api::release::formats();
+        assert_eq!(formats["store"].writes, quorumpi_store::FORMAT_VERSION);
+        assert_eq!(
+            formats["store-protocol"].writes,
+            quorumpi_store::FORMAT_VERSION
+        );
+        assert_eq!(
+            formats["backup"].writes,
+            quorumpi_store::Backup::FORMAT_VERSION
+        );
+    }
 }

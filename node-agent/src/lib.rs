@@ -4,7 +4,8 @@
 //! pods that the scheduler binds to it (`pod`). To run one it needs an `image`, an address on the
 //! pod `network`, and the container `runtime`. It steers the `traffic` for Services, names and
 //! Ingresses, and it removes volumes that it may `reclaim`. It serves the pods' `logs`, `streams` and
-//! `usage` to the API servers on its `port`, and shows their state on the board's `lights`.
+//! `usage` to the API servers on its `port`, and shows their state on the board's `lights`. For the
+//! cluster's `upkeep` and `monitoring`, it reports on the board and restarts it with new releases.
 //!
 //! Nothing that runs depends on the agent or on the API. Containers belong to `conmon`, and links
 //! and routes to the kernel, so the agent can be killed and pick them up again. Without the API it
@@ -18,6 +19,7 @@ mod image;
 mod layout;
 mod lights;
 mod logs;
+mod monitoring;
 mod network;
 mod node;
 mod pod;
@@ -29,19 +31,21 @@ mod streams;
 mod sys;
 mod traffic;
 mod tree;
+mod upkeep;
 mod usage;
 
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Node, Service};
 use quorumpi_api::{
     address,
-    cache::Caches,
+    cache::{Caches, Key},
     client,
     clock::Clock,
     config::{BoardConfig, BoardFile},
-    events::Recorder,
+    events::{Note, Recorder},
     pki,
+    setup::Setup,
 };
 use tokio::sync::watch;
 
@@ -51,6 +55,7 @@ pub use node::{MemoryCgroupOff, check_memory_cgroup};
 pub use programs::{MissingProgram, missing_programs};
 pub use traffic::check_nft;
 pub use tree::remove_tree;
+pub use upkeep::guard::{Order, run as guard};
 
 use crate::{
     heartbeat::Heartbeat, image::Images, layout::Layout, network::Network, pod::Roster,
@@ -99,6 +104,21 @@ struct Agent {
     /// The Services, as last known.
     services: watch::Sender<Vec<Arc<Service>>>,
     facts: pod::Facts,
+    upkeep: upkeep::Upkeep,
+}
+
+impl Agent {
+    /// Says, in the log and in an Event on the Node, that something has been put back.
+    fn note_repair(&self, reason: &'static str, message: &str) {
+        tracing::warn!("{message}");
+        if let Some(node) = self
+            .caches
+            .of::<Node>()
+            .get(&Key::global(&self.config.name))
+        {
+            self.events.record(Note::warning(&*node, reason, message));
+        }
+    }
 }
 
 /// Runs the agent until `shutdown` completes. It then announces a restart, so that the cluster
@@ -116,7 +136,9 @@ pub async fn run_with_file(
     file: BoardFile,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), Error> {
-    let config = file.board;
+    let mut config = file.board;
+    let setup = Setup::running(&config.paths);
+    setup.apply(&mut config);
     let programs = Programs::find().map_err(Error::MissingPrograms)?;
     if !nix::unistd::geteuid().is_root() {
         return Err(Error::NotRoot);
@@ -145,6 +167,7 @@ pub async fn run_with_file(
         watches: pod::Watches::default(),
         services: watch::Sender::default(),
         facts: node::facts(config.address)?,
+        upkeep: upkeep::Upkeep::new(setup),
         config,
         client,
         clock,
@@ -155,6 +178,7 @@ pub async fn run_with_file(
     let Err(error): Result<Infallible, Error> = tokio::select! {
         never = agent.heartbeat.beat() => Ok(never),
         never = reclaim::run(&agent) => Ok(never),
+        never = upkeep::run(&agent) => Ok(never),
         failed = node::maintain(&agent) => failed,
         failed = pod::supervise(&agent) => failed,
         failed = traffic::serve(&agent) => failed,

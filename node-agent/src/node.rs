@@ -21,6 +21,7 @@ use k8s_openapi::{
 use kube::{Api, ResourceExt, api::PostParams};
 use quorumpi_api::{
     address::hardware_address,
+    board::ANNOTATION,
     config::{AGENT_PORT, BoardConfig},
     events::Note,
     join::Role,
@@ -51,7 +52,7 @@ const RETRY: Duration = Duration::from_millis(250);
 pub async fn maintain(agent: &Agent) -> Result<Infallible, Error> {
     let (wanted, routes) = watch::channel(None);
     tokio::select! {
-        failed = network::keep_routes(&agent.config.interface, routes) => Ok(failed?),
+        failed = network::keep_routes(agent, routes) => Ok(failed?),
         failed = follow_nodes(agent, wanted) => failed,
     }
 }
@@ -66,6 +67,7 @@ async fn follow_nodes(
     let mut changes = nodes.subscribe();
     nodes.synced().await;
     let mut images = agent.images.listing();
+    let mut reports = agent.upkeep.report.subscribe();
     let mut complaint = None;
     loop {
         let all = nodes.list();
@@ -91,6 +93,7 @@ async fn follow_nodes(
         tokio::select! {
             _ = changes.changed() => {}
             _ = images.changed() => {}
+            _ = reports.changed() => {}
             () = sleep(if complaint.is_some() { RETRY } else { MEASURE_EVERY }) => {}
         }
         agent.heartbeat.answered().await;
@@ -119,11 +122,16 @@ async fn sync(agent: &Agent, board: &Board, own: Option<&Node>) -> Result<(), Mi
     after.images = Some(agent.images.listing().borrow().clone()).filter(|all| !all.is_empty());
     // The card may have been moved to another board, which is then the one to know again.
     let hardware = hardware_address(&agent.config.interface);
-    let hardware = hardware.filter(|own| node.annotations().get(HARDWARE_ANNOTATION) != Some(own));
-    if let Some(hardware) = hardware {
-        node.annotations_mut()
-            .insert(HARDWARE_ANNOTATION.into(), hardware);
-    } else if after == before {
+    let report = agent.upkeep.report.borrow().clone();
+    let report = report.and_then(|report| serde_json::to_string(&report).ok());
+    let mut is_current = after == before;
+    for (key, text) in [(HARDWARE_ANNOTATION, hardware), (ANNOTATION, report)] {
+        if let Some(text) = text.filter(|it| node.annotations().get(key) != Some(it)) {
+            node.annotations_mut().insert(key.into(), text);
+            is_current = false;
+        }
+    }
+    if is_current {
         return Ok(());
     }
     // Ready is true only of a node whose Lease is live, or the controller would undo it.

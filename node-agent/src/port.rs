@@ -25,7 +25,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Agent, Error, failure::Purpose, logs, streams, usage};
+use crate::{Agent, Error, failure::Purpose, logs, monitoring, streams, upkeep, usage};
 
 /// How many connections are served at once, apart from sessions. Further ones wait.
 const MAX_CONNECTIONS: usize = 64;
@@ -56,6 +56,8 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
         .merge(streams::routes())
         .route(AGENT_PATH, get(usage::report))
         .merge(crate::image::routes())
+        .merge(monitoring::routes())
+        .merge(upkeep::releases::routes())
         .with_state(agent.clone());
     let mut connections = JoinSet::new();
     loop {

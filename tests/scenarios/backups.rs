@@ -177,7 +177,9 @@ fn scheduled_backups_are_saved_on_every_member_while_things_change_and_old_ones_
     until_ok("a change", || {
         lab.try_kubectl("annotate --overwrite namespace default count=last")
     });
-    lab.until_alert(&lab.via("cp2"), "cp2 could not save its scheduled backup");
+    lab.until_alert(&lab.via("cp1"), "cp2 could not save its scheduled backup");
+    lab.until_fires("BackupOverdue", "store", "cp2 could not save");
     let said = lab.must_run(&format!("backup schedule --off {}", lab.via("cp1")));
     assert_mentions(&said, &["No backups are scheduled", "On cp1:"]);
+    lab.until_all_is_well();
 }

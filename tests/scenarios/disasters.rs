@@ -67,8 +67,10 @@ fn one_survivor_goes_on_and_the_two_that_come_back_are_fenced_off() {
     lab.must("down");
     lab.must("up");
     lab.must("reflash cp2 --yes");
+    lab.until_fires("MembersDiffer", "store", "differ");
     lab.must("reflash cp3 --yes");
     lab.healthy();
+    lab.until_all_is_well();
     lab.kubectl(&format!("{} get configmap kept", lab.via("cp3")));
 }
 
@@ -190,7 +192,9 @@ fn a_full_store_says_so_and_a_namespace_can_still_be_deleted() {
     let refusal = (0..80).find_map(|n| create(n).err()).unwrap();
     assert_mentions(&refusal, &["the store is full", "delete something"]);
     lab.until_alert("", "of its 64 MiB");
+    lab.until_fires("QuotaNearlyFull", "store", "full");
     lab.kubectl("delete namespace hoard");
+    lab.until_all_is_well();
     lab.healthy();
     lab.kubectl(&format!(
         "create configmap again --from-file={}",

@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 use crate::harness::{HELLO, Lab, assert_mentions, run, until};
 
-fn peer(name: &str) -> PathBuf {
+pub fn peer(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("PEERS_BIN").expect("run these tests with `make test-peers`"))
         .join(name)
 }
@@ -88,6 +88,10 @@ fn oc_k9s_and_python_work_as_they_do_anywhere() {
 
 fn oc_as_an_administrator(lab: &Lab) {
     lab.drive("oc whoami", &["admin"]);
+    lab.until_all_is_well();
+    lab.drive("oc get clusteroperators", &["AVAILABLE", "kube-apiserver"]);
+    lab.drive("oc get clusterversion", &["Cluster version is 0.1.0"]);
+    lab.drive("oc adm upgrade", &["Cluster version is 0.1.0"]);
     lab.drive(
         "oc new-project shop --display-name=Shop",
         &["Now using project \"shop\""],
@@ -228,4 +232,10 @@ fn k9s(lab: &Lab) {
     terminal.until_it_shows(&["talker", "1/1", "Running"]);
     run(&mut terminal.tmux(&["send-keys", "l"])).unwrap();
     terminal.until_it_shows(&["Logs(", "42-spoken"]);
+}
+
+#[test]
+#[ignore = "needs the clients; run `make test-peers`"]
+fn prometheus_scrapes_every_daemon_and_fires_an_alert() {
+    crate::operators::monitoring::with_prometheus();
 }

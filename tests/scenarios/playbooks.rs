@@ -9,8 +9,8 @@ const SSH: &str = r#"#!/bin/bash
 exec "$QUORUMPI" lab exec --board "${@: -2:1}" -- env -u KUBECONFIG sh -c "${@: -1}" 2>&1
 "#;
 
-/// Runs a playbook on the members of a lab of namespaces.
-fn play(lab: &Lab, words: &str) -> Result<String, String> {
+/// Runs a playbook on a lab's three members.
+pub fn play(lab: &Lab, words: &str) -> Result<String, String> {
     let (ssh, inventory) = (lab.path("ssh"), lab.path("inventory.ini"));
     if !ssh.exists() {
         fs::write(lab.path("ssh.sh"), SSH).unwrap();

@@ -29,8 +29,8 @@ fn busy_cores_cause_no_election_and_no_lease_change() {
     let epochs_before = epochs();
     assert_eq!(
         epochs_before.split(' ').count(),
-        7,
-        "five nodes and two components"
+        8,
+        "five nodes and three components"
     );
 
     let end = Instant::now() + SOAK;

@@ -8,7 +8,7 @@
 //! `view`, `edit` and `admin` gather their rules from the roles that are labelled for them. One from a
 //! release without aggregation first hands its rules to such a role, so none is lost.
 //!
-//! Left out: upstream puts back every rule, even one that an administrator has taken away.
+//! What is deleted or edited later is put back by the operators, who are given [`objects`].
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -25,6 +25,7 @@ use crate::{
     error::{ApiError, Result},
     kinds::{CLUSTER_ROLES, RESOURCES},
     object::Object,
+    operations::schedule,
     route::Route,
     verbs,
 };
@@ -50,11 +51,29 @@ pub async fn run(server: &Arc<Server>) {
 
 async fn attempt(server: &Arc<Server>) -> Result<()> {
     server.store.read().await?;
-    let objects: Vec<Value> =
-        serde_saphyr::from_str(include_str!("bootstrap.yaml")).map_err(ApiError::internal)?;
     // Concurrent writes share one sync of the disk.
-    try_join_all(objects.iter().map(|object| set_up(server, object.clone()))).await?;
-    Ok(())
+    try_join_all(written().into_iter().map(|object| set_up(server, object))).await?;
+    schedule::migrate(server).await
+}
+
+fn written() -> Vec<Value> {
+    let objects = serde_saphyr::from_str(include_str!("bootstrap.yaml"));
+    objects.expect("every test of the server reads this compiled-in text")
+}
+
+/// Every object, as a new cluster gets it.
+pub fn objects() -> Vec<Value> {
+    let mut all = Vec::new();
+    for mut object in written() {
+        let later = take(&mut object, "laterRules");
+        later.iter().for_each(|rules| add_rules(&mut object, rules));
+        if let Some(mut gatherer) = take(&mut object, "gatheredBy") {
+            gatherer["rules"] = object["rules"].clone();
+            all.push(gatherer);
+        }
+        all.push(object);
+    }
+    all
 }
 
 fn take(object: &mut Value, field: &str) -> Option<Value> {

@@ -20,6 +20,9 @@
   provisioner: quorumpi.io/local-path
   volumeBindingMode: WaitForFirstConsumer
 
+- {kind: ClusterConfiguration, metadata: {name: cluster}}
+- {kind: ClusterVersion, metadata: {name: version}}
+
 # A role from an earlier release is given the `laterRules` that it lacks. So put a new rule there,
 # and change none.
 
@@ -188,6 +191,12 @@
   rules:
     - {apiGroups: [project.openshift.io], resources: [projectrequests], verbs: [create]}
 - kind: ClusterRole
+  metadata: {name: "system:monitoring"}
+  rules:
+    - {nonResourceURLs: [/metrics], verbs: [get]}
+    - {apiGroups: [""], resources: [nodes], verbs: *read}
+    - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
+- kind: ClusterRole
   metadata: {name: "system:auth-delegator"}
   rules:
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -259,6 +268,8 @@
   metadata: {name: "quorumpi:member"}
   rules:
     - {apiGroups: [""], resources: [pods/placement], verbs: [get]}
+  laterRules:
+    - {nonResourceURLs: [/quorumpi/v1/backup-on-members], verbs: [post]}
 # auth/node.rs narrows these writes to the agent's own node and its pods.
 - kind: ClusterRole
   metadata: {name: "system:node"}
@@ -273,6 +284,7 @@
     - apiGroups: ["", discovery.k8s.io, networking.k8s.io, route.openshift.io]
       resources: [endpointslices, ingressclasses, ingresses, persistentvolumes, routes, services]
       verbs: *read
+    - {apiGroups: [config.openshift.io], resources: [clusterversions], verbs: *read}
 
 - kind: ClusterRoleBinding
   metadata: {name: "cluster-admin"}

@@ -13,7 +13,7 @@
 //! | encode | `output`, `transcode` |
 //!
 //! The exceptions are `join`, where a board that has only a token gets its certificates;
-//! `operations`, which are on the store itself: members, backups and recovery; and `metrics` and imported
+//! `operations`, which are on the store itself: members, backups and recovery; `monitoring`; and `metrics` and imported
 //! `images`, which come from the agents.
 //!
 //! A server keeps no state that matters, so any member can answer any request. A write is
@@ -23,6 +23,7 @@
 //! Left out: admission webhooks, CEL, and the other kinds in `kinds::absent`.
 
 mod admission;
+mod alerts;
 mod auth;
 mod bootstrap;
 mod call;
@@ -41,6 +42,7 @@ mod kinds;
 mod limits;
 mod managed;
 mod metrics;
+mod monitoring;
 mod object;
 mod operations;
 mod options;
@@ -54,7 +56,6 @@ mod schema;
 mod serve;
 mod settings;
 mod share;
-mod store_alerts;
 mod subresources;
 mod transcode;
 mod tunnel;
@@ -64,7 +65,7 @@ mod visitor;
 
 use std::{
     convert::Infallible,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use axum::body::Body;
@@ -84,6 +85,14 @@ pub use crate::{
 pub const SCHEDULER_USER: &str = "system:kube-scheduler";
 /// The user as whom the controllers act.
 pub const CONTROLLER_MANAGER_USER: &str = "system:kube-controller-manager";
+/// The user as whom the operators act. In memory it may do anything, since it must mend roles whose
+/// loss would otherwise stop it.
+pub const OPERATORS_USER: &str = "system:quorumpi-operators";
+
+/// The objects that every cluster starts with.
+pub fn built_in_objects() -> Vec<serde_json::Value> {
+    bootstrap::objects()
+}
 
 /// One member's API server. Clones are handles on the same server.
 #[derive(Clone)]
@@ -106,6 +115,9 @@ struct Server {
     /// Held while a backup is in memory, since each is as large as the store.
     archiving: tokio::sync::Mutex<()>,
     shelf: parking_lot::Mutex<operations::schedule::Shelf>,
+    elections: alerts::Elections,
+    /// The version that this daemon runs.
+    version: OnceLock<String>,
     turn: admission::turn::Turn,
     placements: Journal,
     /// One permit for each session that may yet be opened.
@@ -146,6 +158,8 @@ impl ApiServer {
             bootstrapped: AtomicBool::new(false),
             archiving: Default::default(),
             shelf: Default::default(),
+            elections: Default::default(),
+            version: OnceLock::new(),
             turn: Default::default(),
             placements: Default::default(),
             tunnels: Arc::new(tokio::sync::Semaphore::new(limits::MAX_TUNNELS)),
@@ -154,7 +168,15 @@ impl ApiServer {
 
     /// Serves HTTPS on `listener`. Dropping the future closes every connection.
     pub async fn serve(self, listener: tokio::net::TcpListener) {
-        serve::accept_all(self.0, listener).await;
+        tokio::select! {
+            () = serve::accept_all(self.0.clone(), listener) => {}
+            () = self.0.elections.count(&self.0.store) => {}
+        }
+    }
+
+    /// Names the release that this server is part of, if that is not the source's own version.
+    pub fn set_version(&self, version: &str) {
+        self.0.version.get_or_init(|| version.into());
     }
 
     /// Creates whichever of the built-in objects and rules are missing, waiting for a quorum
@@ -175,7 +197,8 @@ impl ApiServer {
 
     /// A client that calls this server in memory as `user`, with its writes under `fence`.
     pub fn client(&self, user: &str, fence: Option<Fence>) -> kube::Client {
-        let (server, user) = (self.0.clone(), User::new(user, []));
+        let groups = (user == OPERATORS_USER).then(|| auth::MASTERS_GROUP.into());
+        let (server, user) = (self.0.clone(), User::new(user, groups));
         let service = tower::service_fn(move |request: Request<kube::client::Body>| {
             let mut request = request.map(Body::new);
             if let Some(fence) = &fence {

@@ -6,6 +6,7 @@
 //! | joining | the bearer of a join token | 503 |
 //! | discovery, OpenAPI, the member's view | any authenticated user | answered |
 //! | members, backups | whom RBAC allows | some are answered: see `operations` |
+//! | Prometheus metrics | whom RBAC allows | answered |
 //! | imported images | whom RBAC allows; agents may read | 503 |
 //! | resources | whom RBAC allows | 503 |
 //!
@@ -15,7 +16,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use axum::body::Body;
-use http::{HeaderValue, Method, Request, header};
+use http::{HeaderValue, Method, Request, header, request::Parts};
 use quorumpi_api::{
     client::MEMBERS_HEADER,
     join::{INFO_PATH, PATH as JOIN_PATH},
@@ -34,7 +35,7 @@ use crate::{
     health, images, join,
     kinds::{self, Nature},
     limits::DISCOVERY_PATIENCE,
-    metrics, operations,
+    metrics, monitoring, operations,
     output::{self, Response},
     projects,
     route::{Query, Route, Verb},
@@ -99,6 +100,8 @@ async fn dispatch(
         return operations::answer(&server, &user, &steps, &head, body).await;
     } else if let Some(rest) = images::rest(path) {
         return images::answer(&server, &user, rest, &head, body).await;
+    } else if let Some(daemon) = monitoring::Daemon::at(path) {
+        return monitoring::answer(&server, &user, daemon, &head).await;
     }
     // Another member may only just have stored the definition.
     if path
@@ -115,7 +118,10 @@ async fn dispatch(
     let Some(route) = Route::parse(&head.method, path, &query, find)? else {
         return match path {
             _ if head.method != Method::GET => Err(ApiError::wrong_method()),
-            status::PATH => output::ok(&cluster_view::build(&server)?),
+            status::PATH => output::ok(&cluster_view::build(
+                &server,
+                query.text("only") == Some("members"),
+            )?),
             INFO_PATH => join::cluster_info(&server),
             _ => {
                 let _ = timeout(DISCOVERY_PATIENCE, server.store.read()).await;
@@ -128,6 +134,22 @@ async fn dispatch(
             }
         };
     };
+    let request = monitoring::Request::begin(&route);
+    let response = take_route(server, user, route, query, head, body)
+        .await
+        .unwrap_or_else(refuse);
+    request.end(response.status());
+    Ok(response)
+}
+
+async fn take_route(
+    server: Arc<Server>,
+    user: User,
+    route: Route,
+    query: Query,
+    head: Parts,
+    body: Body,
+) -> Result<Response> {
     authorize(&server, &user, &route).await?;
     auth::node::check_read(&server, &user, &route, &query)?;
     let call = Call::receive(server, user, route, query, head, body).await?;

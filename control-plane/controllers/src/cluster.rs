@@ -30,6 +30,7 @@ use k8s_openapi::{
 use kube::core::PartialObjectMeta;
 use quorumpi_api::{
     cache::{Cache, Cacheable, Caches, Key, Observer, Snapshot},
+    platform::{ClusterConfiguration, ClusterOperator, ClusterVersion},
     route::Route,
 };
 
@@ -41,7 +42,7 @@ use crate::{
 };
 
 /// Every built-in kind that the API stores.
-pub const KINDS: [Followed; 36] = [
+pub const KINDS: [Followed; 39] = [
     Followed::new::<CustomResourceDefinition, Definition>(Scope::Cluster),
     Followed::whole::<Namespace>(Scope::Cluster),
     Followed::whole::<Node>(Scope::Cluster),
@@ -51,6 +52,9 @@ pub const KINDS: [Followed; 36] = [
     Followed::whole::<ClusterRole>(Scope::Cluster),
     Followed::metadata::<ClusterRoleBinding>(Scope::Cluster),
     Followed::metadata::<PriorityClass>(Scope::Cluster),
+    Followed::whole::<ClusterConfiguration>(Scope::Cluster),
+    Followed::whole::<ClusterOperator>(Scope::Cluster),
+    Followed::whole::<ClusterVersion>(Scope::Cluster),
     Followed::whole::<ControllerRevision>(Scope::Namespace),
     Followed::whole::<CronJob>(Scope::Namespace),
     Followed::whole::<DaemonSet>(Scope::Namespace),

@@ -17,13 +17,19 @@ mod queue;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use kube::Client;
 use parking_lot::Mutex;
-use quorumpi_api::{cache::Caches, clock::Clock, events::Recorder, task::Task};
+use quorumpi_api::{
+    cache::Caches,
+    clock::Clock,
+    events::Recorder,
+    metrics::{self, HistogramVec, IntCounterVec},
+    task::Task,
+};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
@@ -39,6 +45,15 @@ use queue::Queue;
 
 /// How many plans of one controller may be under way at once.
 const CONCURRENT_PLANS: usize = 16;
+
+static DECISIONS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let help = "How long a controller takes to decide about one object.";
+    metrics::histogram("workqueue_work_duration_seconds", help, &["name"])
+});
+static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Plans that failed, and whose objects were queued again.";
+    metrics::counter("workqueue_retries_total", help, &["name"])
+});
 
 /// Runs the controllers, each in a task that ends when this future is dropped.
 pub async fn run(client: Client, caches: Caches, clock: Clock, all: Vec<Box<dyn Controller>>) {
@@ -124,7 +139,8 @@ async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: 
                 refusal: queue.refusal(&id),
                 readings: readings.as_ref(),
             };
-            let mut plan = controller.decide(&id, &seen);
+            let timer = DECISIONS.with_label_values(&[name]);
+            let mut plan = timer.observe_closure_duration(|| controller.decide(&id, &seen));
             plan.notes.drain(..).for_each(|note| recorder.record(note));
             queue.set_timer(&id, plan.wake_after.and_then(|t| instant.checked_add(t)));
             if let Some(question) = plan.question {
@@ -151,6 +167,7 @@ async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: 
             Some((id, outcome)) = under_way.next() => {
                 if let Err(failure) = &outcome {
                     failure.log(name, &id);
+                    RETRIES.with_label_values(&[name]).inc();
                 }
                 queue.finish(id, outcome, Instant::now());
             }

@@ -6,16 +6,13 @@
 use std::net::Ipv4Addr;
 
 use k8s_openapi::{
-    api::core::v1::{
-        EndpointAddress, EndpointPort, EndpointSubset, Endpoints, Namespace, Service, ServicePort,
-        ServiceSpec,
-    },
-    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+    api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints, Namespace, Service},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use quorumpi_api::{
     cache::Key,
     config::API_PORT,
-    service::{API_ADDRESS, API_SERVICE, API_SERVICE_PORT, DNS_ADDRESS, DNS_SERVICE},
+    service::{self, API_PORT_NAME, API_SERVICE, DNS_SERVICE},
 };
 
 use crate::{
@@ -23,9 +20,6 @@ use crate::{
     kind::Id,
     plan::{Plan, Write},
 };
-
-const DNS_PORT: u16 = 53;
-const API_PORT_NAME: &str = "https";
 
 /// Holds the floating address.
 pub struct SystemServices(pub Ipv4Addr);
@@ -53,22 +47,17 @@ impl Controller for SystemServices {
 
     fn decide(&mut self, id: &Id, seen: &Observed) -> Plan {
         let (key, is_missing) = (&id.key, seen.cluster.item(id).is_none());
-        let create = |labels, address, ports| {
-            is_missing.then(|| Write::Create(service(metadata(key, labels), address, ports).into()))
-        };
+        let wanted = service::built_in()
+            .into_iter()
+            .find(|it| Key::of(it) == *key);
+        let create = wanted
+            .filter(|_| is_missing)
+            .map(|it| Write::Create(it.into()));
         if key.name == DNS_SERVICE.1 {
-            let ports = [("dns", "UDP"), ("dns-tcp", "TCP")];
-            let ports = ports.map(|(name, protocol)| port(name, protocol, DNS_PORT, DNS_PORT));
-            return Plan::of(create(
-                &[("k8s-app", "kube-dns")],
-                DNS_ADDRESS,
-                ports.into(),
-            ));
+            return Plan::of(create);
         }
-        let ports = vec![port(API_PORT_NAME, "TCP", API_SERVICE_PORT, API_PORT)];
-        let labels = &[("component", "apiserver"), ("provider", "kubernetes")];
         let list = self.endpoints(key, seen.cluster.get(key));
-        Plan::of(create(labels, API_ADDRESS, ports)).alongside(list)
+        Plan::of(create).alongside(list)
     }
 }
 
@@ -88,44 +77,14 @@ impl SystemServices {
             }]),
         }]);
         let Some(existing) = existing else {
-            let metadata = metadata(key, &[]);
+            let metadata = ObjectMeta {
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                ..ObjectMeta::default()
+            };
             return Some(Write::Create(Endpoints { metadata, subsets }.into()));
         };
         let metadata = existing.metadata.clone();
         (existing.subsets != subsets).then(|| Write::Update(Endpoints { metadata, subsets }.into()))
-    }
-}
-
-fn metadata(key: &Key, labels: &[(&str, &str)]) -> ObjectMeta {
-    let labels = labels
-        .iter()
-        .map(|&(key, value)| (key.into(), value.into()));
-    ObjectMeta {
-        namespace: Some(key.namespace.clone()),
-        name: Some(key.name.clone()),
-        labels: Some(labels.collect()),
-        ..ObjectMeta::default()
-    }
-}
-
-fn service(metadata: ObjectMeta, address: Ipv4Addr, ports: Vec<ServicePort>) -> Service {
-    Service {
-        metadata,
-        spec: Some(ServiceSpec {
-            cluster_ip: Some(address.to_string()),
-            ports: Some(ports),
-            ..ServiceSpec::default()
-        }),
-        status: None,
-    }
-}
-
-fn port(name: &str, protocol: &str, number: u16, target: u16) -> ServicePort {
-    ServicePort {
-        name: Some(name.into()),
-        protocol: Some(protocol.into()),
-        port: number.into(),
-        target_port: Some(IntOrString::Int(target.into())),
-        ..ServicePort::default()
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a verdict: a binding, after those of the pod's claims, or else an explanation and the
 //! deletion of any victims.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::{
@@ -20,6 +20,7 @@ use quorumpi_api::{
     clock::Clock,
     delivery::{Fate, deliver},
     events::{Note, Recorder},
+    metrics::{self, IntCounterVec},
     pod,
     volume::{self, SELECTED_NODE},
 };
@@ -40,6 +41,15 @@ const CATCH_UP: Duration = Duration::from_secs(2);
 /// How long a pod keeps its room on a node while its claims are bound.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
+static ATTEMPTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Attempts to place a pod.";
+    metrics::counter(
+        "scheduler_schedule_attempts_total",
+        help,
+        &["profile", "result"],
+    )
+});
+
 type Built = Result<http::Request<Vec<u8>>, BuildError>;
 
 /// A verdict was not written in full, and its pod may now be decided afresh.
@@ -57,6 +67,17 @@ pub struct Writer {
 
 impl Writer {
     pub async fn write(&self, verdict: &Verdict) -> Result<(), Unwritten> {
+        let outcome = self.carry_out(verdict).await;
+        let result = match (&outcome, &verdict.placement.node) {
+            (Err(_), _) => "error",
+            (Ok(()), Ok(_)) => "scheduled",
+            (Ok(()), Err(_)) => "unschedulable",
+        };
+        ATTEMPTS.with_label_values(&[NAME, result]).inc();
+        outcome
+    }
+
+    async fn carry_out(&self, verdict: &Verdict) -> Result<(), Unwritten> {
         let pod = &*verdict.placement.pod;
         if let Ok(node) = &verdict.placement.node {
             let claims = verdict.claims.iter();

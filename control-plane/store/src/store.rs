@@ -204,6 +204,19 @@ impl Store {
         self.member.quorum_lost().await
     }
 
+    /// Waits until this member follows or is a leader of a later term than `term`, and gives that term.
+    pub async fn leader_after(&self, term: u64) -> u64 {
+        let mut outlook = self.member.outlook();
+        loop {
+            let leader = outlook.borrow_and_update().leader;
+            match leader {
+                Some((_, later)) if later > term => return later,
+                _ if outlook.changed().await.is_err() => std::future::pending().await,
+                _ => {}
+            }
+        }
+    }
+
     /// The cluster as this member sees it.
     pub fn status(&self) -> Status {
         self.member.status()

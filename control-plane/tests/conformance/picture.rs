@@ -183,6 +183,11 @@ fn describe(kind: &str, mut object: Value) -> Vec<String> {
         &mut object,
         "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration",
     );
+    // docs/compatibility.md has this difference.
+    remove(
+        &mut object,
+        "/metadata/annotations/quorumpi.io~1own-tolerations",
+    );
     let conditions = remove(&mut object, "/status/conditions");
     let mut conditions = conditions.as_array().cloned().unwrap_or_default();
     conditions.sort_by_key(|condition| text(&condition["type"]).to_owned());

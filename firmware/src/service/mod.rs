@@ -1,11 +1,13 @@
 //! The firmware's loop: signals in, lights out, and what a press does.
 
 mod devices;
+mod monitoring;
 #[cfg(test)]
 mod tests;
 
 use std::{fs, io, os::unix::net::UnixDatagram, path::Path, time::Duration};
 
+use parking_lot::Mutex;
 use quorumpi_api::{clock::Uptime, config::BoardConfig, signal::HAND_OVER};
 
 use crate::{Error, Led, Light, Panel, Press, button::bind, hardware::Machine, led::Lights};
@@ -26,14 +28,20 @@ pub(crate) async fn run(
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), Error> {
     let mut devices = Devices::new(config, machine);
+    let shown = Mutex::new(Lights::DARK);
     let outcome = tokio::select! {
-        failure = serve(config, &mut devices) => failure,
+        failure = serve(config, &mut devices, &shown) => failure,
+        never = monitoring::serve(&config.paths, &shown) => match never {},
         () = shutdown => Ok(()),
     };
     outcome.and(devices.release())
 }
 
-async fn serve(config: &BoardConfig, devices: &mut Devices<'_>) -> Result<(), Error> {
+async fn serve(
+    config: &BoardConfig,
+    devices: &mut Devices<'_>,
+    shown: &Mutex<Lights>,
+) -> Result<(), Error> {
     let failed = |cause| Error::Socket {
         path: config.firmware_socket(),
         cause,
@@ -60,6 +68,7 @@ async fn serve(config: &BoardConfig, devices: &mut Devices<'_>) -> Result<(), Er
             _ => panel.light(led, now),
         });
         devices.show(lights, now)?;
+        *shown.lock() = lights;
         tokio::select! {
             ready = socket.readable() => ready.map_err(failed)?,
             () = devices.due(now, panel.next_change(now)) => {}

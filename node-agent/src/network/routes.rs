@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, convert::Infallible, net::Ipv4Addr};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
-use quorumpi_api::config::BoardConfig;
+use quorumpi_api::{config::BoardConfig, service};
 use rtnetlink::{
     Handle, MulticastGroup, RouteMessageBuilder,
     packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol},
@@ -18,11 +18,14 @@ use rtnetlink::{
 use tokio::sync::watch;
 
 use super::{
-    address_of,
-    netlink::{find_link, on_own_thread},
-    range_of,
+    BRIDGE, address_of,
+    netlink::{find_link, index_of, on_own_thread},
+    on_link, range_of,
 };
-use crate::failure::{Failure, Purpose};
+use crate::{
+    Agent,
+    failure::{Failure, Purpose},
+};
 
 /// Marks our routes, so that no other is ever touched. `ip route show proto 113` lists them.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(113);
@@ -43,7 +46,7 @@ pub fn routes_to<'a>(nodes: impl Iterator<Item = &'a Node>, config: &BoardConfig
 /// Keeps the kernel's table as `wanted` says. Until that says anything, the routes that an earlier
 /// agent left are kept up.
 pub async fn keep_routes(
-    interface: &str,
+    agent: &Agent,
     mut wanted: watch::Receiver<Option<Routes>>,
 ) -> Result<Infallible, Failure> {
     let groups = [MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv4Route];
@@ -51,16 +54,41 @@ pub async fn keep_routes(
         rtnetlink::new_multicast_connection(&groups).to("listen for changes to the network")?;
     let _listening = quorumpi_api::task::Task::spawn(connection);
     let inherited = on_own_thread(|host| async move { installed(&host).await }).await?;
-    let mut complaint = None;
+    let (mut complaint, mut earlier) = (None, Routes::new());
     loop {
         let routes = wanted
             .borrow_and_update()
             .clone()
             .unwrap_or_else(|| inherited.clone());
-        let interface = interface.to_owned();
-        let failure = on_own_thread(|host| install(host, interface, routes))
-            .await
-            .err();
+        let (interface, own) = (
+            agent.config.interface.clone(),
+            *agent.network.range().borrow(),
+        );
+        let to_install = routes.clone();
+        let outcome = on_own_thread(move |host| async move {
+            let lost = mend_bridge(&host, own).await;
+            Ok((install(host, interface, to_install).await?, lost?))
+        });
+        let failure = match outcome.await {
+            Ok((added, mut lost)) => {
+                lost.extend(
+                    added
+                        .into_iter()
+                        .filter(|it| earlier.get(it) == routes.get(it)),
+                );
+                if !lost.is_empty() {
+                    let ranges = Vec::from_iter(lost.iter().map(Ipv4Net::to_string)).join(", ");
+                    let message = format!(
+                        "the routes to {ranges} were removed or changed, and have been put back"
+                    );
+                    agent.note_repair("RoutesRestored", &message);
+                }
+                earlier = routes;
+                None
+            }
+            Err(failure) => Some(failure),
+        };
+        agent.upkeep.note_network("routes", failure.as_ref());
         if let Some(failure) = failure.as_ref().filter(|_| failure != complaint) {
             tracing::warn!("{failure}; trying again when the network changes");
         }
@@ -75,24 +103,56 @@ pub async fn keep_routes(
     }
 }
 
-async fn installed(host: &Handle) -> Result<Routes, Failure> {
+/// Puts back the two routes that lead to the bridge, once that is set up, and gives those that were lost.
+async fn mend_bridge(host: &Handle, own: Option<Ipv4Net>) -> Result<Vec<Ipv4Net>, Failure> {
+    let Some(own) = own else {
+        return Ok(Vec::new());
+    };
+    let (bridge, all) = (index_of(host, BRIDGE).await?, all_routes(host).await?);
+    let is_lost = |range: &Ipv4Net| {
+        let to = RouteAttribute::Destination(RouteAddress::Inet(range.network()));
+        !all.iter().any(|route| {
+            route.header.destination_prefix_length == range.prefix_len()
+                && route.attributes.contains(&to)
+                && route.attributes.contains(&RouteAttribute::Oif(bridge))
+                && decode(route).is_none()
+        })
+    };
+    let lost = Vec::from_iter([own, service::RANGE].into_iter().filter(is_lost));
+    for range in &lost {
+        let added = host
+            .route()
+            .add(on_link(*range, bridge))
+            .replace()
+            .execute()
+            .await;
+        added.to(format_args!("route {range} to the bridge"))?;
+    }
+    Ok(lost)
+}
+
+async fn all_routes(host: &Handle) -> Result<Vec<RouteMessage>, Failure> {
     let all = host
         .route()
         .get(RouteMessageBuilder::<Ipv4Addr>::new().build())
         .execute();
-    let all: Vec<_> = all.try_collect().await.to("list the routes")?;
-    Ok(all
+    all.try_collect().await.to("list the routes")
+}
+
+async fn installed(host: &Handle) -> Result<Routes, Failure> {
+    Ok(all_routes(host)
+        .await?
         .iter()
         .filter(|route| route.header.protocol == PROTOCOL)
         .filter_map(decode)
         .collect())
 }
 
-/// Makes every change that it can, and reports the first that it cannot.
-async fn install(host: Handle, interface: String, wanted: Routes) -> Result<(), Failure> {
+/// Makes every change that it can, and reports the first that it cannot. Gives the routes that it added.
+async fn install(host: Handle, interface: String, wanted: Routes) -> Result<Vec<Ipv4Net>, Failure> {
     let link = find_link(&host, &interface).await?;
     let installed = installed(&host).await?;
-    let mut outcome = Ok(());
+    let (mut outcome, mut new) = (Ok(()), Vec::new());
     for (range, node) in installed
         .iter()
         .filter(|(range, _)| !wanted.contains_key(range))
@@ -108,8 +168,9 @@ async fn install(host: Handle, interface: String, wanted: Routes) -> Result<(), 
         route.attributes.extend(link.map(RouteAttribute::Oif));
         let added = host.route().add(route).replace().execute().await;
         outcome = outcome.and(added.to(format_args!("route {range} by way of {node}")));
+        new.push(*range);
     }
-    outcome
+    outcome.map(|()| new)
 }
 
 fn encode(range: Ipv4Net, node: Ipv4Addr) -> RouteMessage {

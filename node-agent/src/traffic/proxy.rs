@@ -3,10 +3,12 @@
 //! What is known becomes a [`plan`], the plan becomes a [`ruleset`], and `nft` installs that in one
 //! transaction, so a packet meets either the old rules or the new. The kernel consults them for a
 //! connection's first packet alone, so its memory of the rest is then checked too ([`conntrack`]).
+//! If anyone else [`edits`] the table, it is made anew.
 //!
 //! `nft list table ip quorumpi` shows the result on any board.
 
 mod conntrack;
+mod edits;
 mod plan;
 mod ruleset;
 #[cfg(test)]
@@ -14,6 +16,7 @@ mod tests;
 
 use std::{convert::Infallible, process::Stdio, time::Duration};
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Node;
 use quorumpi_api::{cache::Key, config::BoardConfig, events::Note, service::RANGE};
 use tokio::{
@@ -28,6 +31,7 @@ use crate::{
     failure::{Failure, Purpose, blocking},
     programs::{self, MissingProgram},
 };
+use edits::Edits;
 use plan::Plan;
 
 /// What an error says could not be done.
@@ -62,43 +66,60 @@ async fn keep_rules(agent: &Agent, mut known: Feed, pulse: &Pulse) -> Result<Inf
     if timeout(ADOPTION_DEADLINE, adopted).await.is_err() {
         tracing::debug!("going on without the host ports of pods that were not adopted");
     }
-    let (mut installed, mut is_lost, mut complaint) = (Plan::default(), true, None);
+    // A kernel without nftables refuses this, and is complained of below.
+    let edits = Edits::listen()
+        .inspect_err(|it| tracing::debug!("{it}"))
+        .ok();
+    let (mut installed, mut is_edited, mut complaint) = (None::<Plan>, false, None);
     loop {
         let now = known.borrow_and_update().clone().unwrap_or_default();
         let plan = plan::make(&agent.config, &now, &roster.borrow_and_update());
-        if is_lost || plan != installed {
-            if let Err(failure) = install(&agent.config, &plan).await {
+        if is_edited || complaint.is_some() || installed.as_ref() != Some(&plan) {
+            is_edited |= edits.as_ref().is_some_and(|it| it.count() != Some(0));
+            let outcome = install(&agent.config, &plan, is_edited).await;
+            agent.upkeep.note_network("rules", outcome.as_ref().err());
+            if let Err(failure) = outcome {
                 complain(agent, &failure, &mut complaint);
                 sleep(RETRY).await;
                 continue;
             }
             pulse.renew();
+            if is_edited {
+                let message =
+                    "the rules for Services were removed or changed, and have been put back";
+                agent.note_repair("RulesRestored", message);
+            }
+            is_edited = edits
+                .as_ref()
+                .and_then(Edits::count)
+                .is_some_and(|it| it > 1);
+            let before = installed.replace(plan.clone()).unwrap_or_default();
             let refusals = plan.refusals.iter();
-            for refusal in refusals.filter(|new| !installed.refusals.contains(new)) {
+            for refusal in refusals.filter(|new| !before.refusals.contains(new)) {
                 tracing::warn!("{}", refusal.message);
                 agent.events.record(refusal.clone());
             }
-            let before = std::mem::replace(&mut installed, plan.clone());
             let clear = move || conntrack::clear(|flow| flow.is_stale(&before, &plan));
             if let Err(failure) = blocking(clear).await {
                 tracing::warn!("{failure}; a UDP client may stay with a pod that has gone");
             }
-            (is_lost, complaint) = (false, None);
+            complaint = None;
+            continue;
         }
+        let edited = OptionFuture::from(edits.as_ref().map(Edits::next));
         tokio::select! {
             changed = known.changed() => changed.to("follow the Services")?,
             Ok(()) = roster.changed() => {}
-            () = pulse.escaped() => {
-                tracing::warn!("something has removed the rules for Services; restoring them");
-                is_lost = true;
-            }
+            Some(()) = edited => is_edited = true,
+            () = pulse.escaped() => is_edited = true,
         }
     }
 }
 
-async fn install(config: &BoardConfig, plan: &Plan) -> Result<(), Failure> {
+async fn install(config: &BoardConfig, plan: &Plan, anew: bool) -> Result<(), Failure> {
     check_ranges(config).to(ACTION)?;
-    let script = ruleset::render(plan, config.cluster.pod_range);
+    let erasure = if anew { ruleset::ERASE } else { "" };
+    let script = erasure.to_owned() + &ruleset::render(plan, config.cluster.pod_range);
     // A kernel without conntrack zones refuses the hand-over, and can do all the rest.
     match run_nft(script.clone() + &ruleset::handover()).await {
         Ok(()) => Ok(()),

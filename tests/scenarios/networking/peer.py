@@ -60,13 +60,13 @@ def call(began: float, target: str, host: str, patience: float) -> None:
         say(f"{began} failed at {address}: {error!r}")
 
 
-def steady(target: str, host: str, patience: str) -> None:
+def steady(target: str, host: str, patience: str, rate: str = str(CALLS_PER_SECOND)) -> None:
     """Calls on schedule, whatever became of the last call, and never retries."""
     input_open = threading.Thread(target=sys.stdin.read, daemon=True)
     input_open.start()
     start = time.monotonic()
     for count in range(LONGEST_RUN_SECONDS * CALLS_PER_SECOND):
-        input_open.join(start + count / CALLS_PER_SECOND - time.monotonic())
+        input_open.join(start + count / int(rate) - time.monotonic())
         if not input_open.is_alive():
             return
         threading.Thread(target=call, args=(time.time(), target, host, float(patience))).start()

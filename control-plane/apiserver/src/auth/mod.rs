@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use self::{rbac::Action, token::Bearer};
 use crate::{
-    CONTROLLER_MANAGER_USER, SCHEDULER_USER, Server,
+    CONTROLLER_MANAGER_USER, OPERATORS_USER, SCHEDULER_USER, Server,
     call::lossy,
     error::{ApiError, Result},
     kinds::{NAMESPACES, PROJECTS, TOKEN_REVIEWS},
@@ -75,6 +75,7 @@ impl User {
     pub fn own_part(&self) -> Option<&'static str> {
         match &*self.name {
             SERVER_USER => Some("kube-apiserver"),
+            OPERATORS_USER => Some("quorumpi-operators"),
             SCHEDULER_USER => Some("kube-scheduler"),
             CONTROLLER_MANAGER_USER => Some("kube-controller-manager"),
             _ => self.is_in(NODES_GROUP).then_some("kubelet"),

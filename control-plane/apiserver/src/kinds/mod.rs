@@ -19,6 +19,7 @@ pub mod lease;
 pub mod namespace;
 mod network_policy;
 pub mod node;
+mod platform;
 pub mod pod;
 pub mod priority;
 mod rbac;
@@ -55,7 +56,11 @@ use k8s_openapi::api::{
     storage::v1::StorageClass,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use quorumpi_api::{route::Route, usage};
+use quorumpi_api::{
+    platform::{ClusterConfiguration, ClusterOperator, ClusterVersion},
+    route::Route,
+    usage,
+};
 
 pub use self::resource::{Admission, Column, Kind, Nature, Resource, Selectable};
 use crate::{
@@ -124,6 +129,9 @@ pub static RESOURCES: &[&Resource] = &[
     &PRIORITY_CLASSES,
     &STORAGE_CLASSES,
     &DEFINITIONS,
+    &CLUSTER_OPERATORS,
+    &CLUSTER_VERSIONS,
+    &CONFIGURATIONS,
     &PROJECT_REQUESTS,
     &PROJECTS,
     &USERS,
@@ -373,6 +381,16 @@ pub static PRIORITY_CLASSES: Resource = Resource {
     short_names: &["pc"],
     has_generation: true,
     ..Resource::of::<PriorityClass>()
+};
+
+pub static CLUSTER_OPERATORS: Resource = Resource {
+    short_names: &["co"],
+    ..Resource::of_the_platform::<ClusterOperator>()
+};
+pub static CLUSTER_VERSIONS: Resource = Resource::of_the_platform::<ClusterVersion>();
+pub static CONFIGURATIONS: Resource = Resource {
+    short_names: &["clusterconfig"],
+    ..Resource::of_the_platform::<ClusterConfiguration>()
 };
 
 pub static NODE_METRICS: Resource = Resource {

@@ -226,6 +226,15 @@ impl Resource {
         }
     }
 
+    /// A cluster-wide resource with a spec and a status.
+    pub(super) const fn of_the_platform<K: Kind>() -> Self {
+        Self {
+            namespaced: false,
+            categories: &[],
+            ..Self::workload::<K>()
+        }
+    }
+
     /// The same resource under other names, for a kind that has no Rust type here.
     pub(super) const fn named(
         self,

@@ -18,7 +18,7 @@ use crate::{
     Server,
     auth::roll,
     error::{ApiError, Result},
-    kinds::{LEASES, NODES},
+    kinds::{CLUSTER_VERSIONS, CONFIGURATIONS, LEASES, NODES},
     object::{Object, peek},
 };
 
@@ -164,7 +164,15 @@ impl Archive {
         let mut entries: BTreeMap<_, _> = old.map(|entry| (entry.key.clone(), entry)).collect();
         let uid = |entry: &Entry| peek::<String>(&entry.value, "metadata.uid");
         let nodes = NODES.prefix("");
-        for prefix in [&nodes, &LEASES.prefix(NODE_NAMESPACE), OWN_KEYS] {
+        // The boards run what they run, and an upgrade that the backup saw begin must not begin again.
+        let (version, settings) = (CLUSTER_VERSIONS.prefix(""), CONFIGURATIONS.prefix(""));
+        for prefix in [
+            &nodes,
+            &LEASES.prefix(NODE_NAMESPACE),
+            &version,
+            &settings,
+            OWN_KEYS,
+        ] {
             let then = entries.extract_if(.., |key, _| key.starts_with(prefix));
             let mut then: BTreeMap<_, _> = then.collect();
             for now in state.list(prefix).entries {
@@ -219,6 +227,8 @@ impl Archive {
             if node
                 .or(entry.key.strip_prefix(&leases))
                 .is_some_and(|name| !stays(name))
+                // New boards have none of the releases that it names.
+                || entry.key.starts_with(&CLUSTER_VERSIONS.prefix(""))
             {
                 continue;
             } else if node.is_some() {

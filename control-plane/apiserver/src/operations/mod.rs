@@ -3,6 +3,7 @@
 pub mod archive;
 mod members;
 pub mod schedule;
+mod upgrades;
 
 use std::sync::Arc;
 
@@ -26,7 +27,14 @@ use crate::{
 /// The steps of a path after the prefix, if it is one of these routes.
 pub fn steps(path: &str) -> Option<Vec<&str>> {
     let steps: Vec<_> = path.strip_prefix(PREFIX)?.split('/').collect();
-    let known = ["members", "backup", "restore", "backup-schedule"];
+    let known = [
+        "members",
+        "backup",
+        "restore",
+        "backup-schedule",
+        "backup-on-members",
+        "releases",
+    ];
     known.contains(steps.first()?).then_some(steps)
 }
 
@@ -61,6 +69,14 @@ pub async fn answer(
         }
         ("POST", ["restore"]) => return restore(server, user, body).await,
         (_, ["backup-schedule"]) => return schedule::answer(server, method, body).await,
+        ("POST", ["backup-on-members"]) => upgrades::back_up(server, head).await?,
+        ("GET", ["releases"]) => return output::ok(&upgrades::stocks(server).await?),
+        ("PUT", ["releases", board, digest, file]) => {
+            upgrades::pass_on(server, board, digest, Some(file), head, body).await?;
+        }
+        ("POST", ["releases", board, digest]) => {
+            upgrades::pass_on(server, board, digest, None, head, body).await?;
+        }
         (_, [_] | ["members", _] | ["members", _, "transfer" | "recover"]) => {
             return Err(ApiError::wrong_method());
         }

@@ -1,4 +1,4 @@
-//! Scheduled backups. The schedule is in the store, and every member saves to its own card.
+//! Scheduled backups. The schedule is in the cluster's configuration, and every member saves to its own card.
 //!
 //! A file's name gives its time and revision, so nothing else need be remembered. No backup is made
 //! while the revision stands still, since an idle cluster writes nothing.
@@ -7,30 +7,44 @@ use std::{
     fs, io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use axum::body::Body;
 use jiff::{civil::DateTime, tz::TimeZone};
-use quorumpi_api::operations::{
-    MAX_EVERY_SECONDS, MAX_KEEP, MIN_EVERY_SECONDS, Schedule, Scheduled, ScheduledFile,
+use quorumpi_api::{
+    operations::{
+        MAX_EVERY_SECONDS, MAX_KEEP, MIN_EVERY_SECONDS, Schedule, Scheduled, ScheduledFile,
+    },
+    platform::CONFIGURATION_NAME,
 };
-use quorumpi_store::{Change, View, Write};
+use quorumpi_store::{Change, Error as StoreError, View, Write};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info};
 
 use super::{archive::Archive, aside};
 use crate::{
     Server,
-    call::read_body,
+    call::{Call, read_body},
     error::{ApiError, Result},
+    kinds::CONFIGURATIONS,
+    object::{Object, peek},
     output::{self, Response},
+    route::Route,
+    verbs,
 };
 
-const KEY: &str = "/quorumpi/backup-schedule";
+/// Where releases without a configuration object kept the schedule.
+const FORMER_KEY: &str = "/quorumpi/backup-schedule";
+/// Under these keys, members say why their latest backup was not saved.
+const FAILURES: &str = "/quorumpi/backup-failures/";
+/// The longest wait after a backup that has failed.
+const RETRY_FAILED: Duration = Duration::from_secs(60);
 const MAX_SCHEDULE_BYTES: usize = 1024;
 /// What a backup must leave free, beyond what the store needs.
-const SPARE_BYTES: usize = 64 << 20;
+pub(super) const SPARE_BYTES: usize = 64 << 20;
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
 /// The pause while there is no quorum.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -39,21 +53,56 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Shelf {
     files: Vec<ScheduledFile>,
-    /// Why the latest was not saved.
-    pub failure: Option<String>,
+    /// The folder, once the schedule is followed.
+    pub dir: Option<PathBuf>,
+}
+
+fn configuration_key() -> String {
+    CONFIGURATIONS.key("", CONFIGURATION_NAME)
 }
 
 fn read(state: &View) -> Result<Option<Schedule>> {
-    let schedule = state.get(KEY).map(|e| serde_json::from_slice(&e.value));
-    Ok(schedule.transpose()?)
+    let Some(entry) = state.get(&configuration_key()) else {
+        return Ok(None);
+    };
+    peek(&entry.value, "spec.backups")
 }
 
-pub async fn answer(server: &Server, method: &str, body: Body) -> Result<Response> {
+/// Why a member's latest scheduled backup was not saved.
+pub fn failure(state: &View, member: &str) -> Option<String> {
+    let entry = state.get(&format!("{FAILURES}{member}"))?;
+    Some(String::from_utf8_lossy(&entry.value).into())
+}
+
+async fn set(server: &Arc<Server>, schedule: Option<Schedule>) -> Result<()> {
+    let route = Route {
+        name: CONFIGURATION_NAME.into(),
+        ..Route::to_create(&CONFIGURATIONS, "")
+    };
+    let call = Call::of_the_server(server, route, String::new()).await?;
+    let changed = |configuration: &Object| {
+        let mut configuration = configuration.to_value()?;
+        json_patch::merge(&mut configuration, &json!({"spec": {"backups": schedule}}));
+        Object::from_value(configuration)
+    };
+    verbs::write::modify(&call, changed).await.map(drop)
+}
+
+/// Moves an earlier release's schedule into the configuration.
+pub async fn migrate(server: &Arc<Server>) -> Result<()> {
+    if let Some(former) = server.store.local().get(FORMER_KEY) {
+        set(server, Some(serde_json::from_slice(&former.value)?)).await?;
+        let removal = Write::new(FORMER_KEY, Change::Delete, Some(former.revision));
+        server.store.write(removal).await?;
+    }
+    Ok(())
+}
+
+pub async fn answer(server: &Arc<Server>, method: &str, body: Body) -> Result<Response> {
     let state = server.store.read().await?;
-    let expect = state.get(KEY).map(|entry| entry.revision);
-    let change = match method {
-        "GET" => None,
-        "DELETE" => expect.map(|_| Change::Delete),
+    match method {
+        "GET" => {}
+        "DELETE" => set(server, None).await?,
         "PUT" => {
             let schedule = serde_json::from_slice(&read_body(body, MAX_SCHEDULE_BYTES).await?);
             let schedule: Schedule = schedule.map_err(ApiError::bad_request)?;
@@ -65,12 +114,9 @@ pub async fn answer(server: &Server, method: &str, body: Body) -> Result<Respons
                      can be kept"
                 )));
             }
-            Some(Change::Put(serde_json::to_vec(&schedule)?.into()))
+            set(server, Some(schedule)).await?;
         }
         _ => return Err(ApiError::wrong_method()),
-    };
-    if let Some(change) = change {
-        server.store.write(Write::new(KEY, change, expect)).await?;
     }
     let files = server.shelf.lock().files.clone();
     output::ok(&Scheduled {
@@ -82,6 +128,7 @@ pub async fn answer(server: &Server, method: &str, body: Body) -> Result<Respons
 
 /// Follows the schedule for ever, saving to `dir`.
 pub async fn run(server: &Server, dir: PathBuf) {
+    server.shelf.lock().dir = Some(dir.clone());
     loop {
         if let Err(error) = round(server, &dir).await {
             debug!(%error, "cannot follow the backup schedule now");
@@ -93,7 +140,7 @@ pub async fn run(server: &Server, dir: PathBuf) {
 /// Saves a backup if one is due, and waits until the next is, or the schedule changes.
 async fn round(server: &Server, dir: &Path) -> Result<()> {
     let state = server.store.read().await?;
-    let mut changes = server.store.watch(KEY, state.revision())?;
+    let mut changes = server.store.watch(&configuration_key(), state.revision())?;
     let schedule = read(&state)?;
     let (wait, failure) = match tend(server, dir, schedule).await {
         Ok(wait) => (wait, None),
@@ -102,12 +149,34 @@ async fn round(server: &Server, dir: &Path) -> Result<()> {
         Err(error) => {
             error!(%error, "a scheduled backup has failed");
             let every = schedule.map_or(MAX_EVERY_SECONDS, |it| it.every_seconds);
-            (Duration::from_secs(every), Some(error.message))
+            (
+                Duration::from_secs(every).min(RETRY_FAILED),
+                Some(error.message),
+            )
         }
     };
-    server.shelf.lock().failure = failure;
+    confess(server, failure).await?;
     if let Ok(changed) = timeout(wait, changes.next()).await {
         changed?;
+    }
+    Ok(())
+}
+
+/// Lets every member know whether this one's backups fail. Only a change is written.
+async fn confess(server: &Server, failure: Option<String>) -> Result<()> {
+    let key = format!("{FAILURES}{}", server.store.status().name);
+    let old = server.store.local().get(&key);
+    if old.as_ref().map(|old| &old.value[..]) != failure.as_deref().map(str::as_bytes) {
+        let change = failure.map_or(Change::Delete, |why| Change::Put(why.into()));
+        match server
+            .store
+            .write(Write::new(key, change, old.map(|old| old.revision)))
+            .await
+        {
+            // A full store has an alert of its own.
+            Ok(_) | Err(StoreError::Declined(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@
 //! and `{}T` a map. `omit-zero` marks a field whose zero means "unset", and `always` one that is
 //! shown even when unset. `NAME=VALUE` flags are OpenAPI's `x-kubernetes-NAME` extensions.
 //!
-//! `openshift.txt` adds OpenShift's kinds in the same form. The index holds only slices of the compiled-in text.
+//! `openshift.txt` adds OpenShift's kinds and our own in the same form. The index holds only slices of the compiled-in text.
 //!
 //! Left out: descriptions, and enumerations, which each kind's validation checks.
 

@@ -1,13 +1,27 @@
 //! How the disk is doing: how long a sync takes, and whether a write has failed.
 
-use std::{io, sync::OnceLock, time::Duration};
+use std::{
+    io,
+    sync::{LazyLock, OnceLock},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
+use prometheus::{Histogram, register_histogram};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 /// How long the last sync goes on speaking for a disk that has had nothing to do since.
 const MEMORY: Duration = Duration::from_secs(10);
+
+static SYNCS: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = (0..14).map(|power| 0.001 * f64::from(1 << power)).collect();
+    let (name, help) = (
+        "etcd_disk_wal_fsync_duration_seconds",
+        "How long the log's syncs take.",
+    );
+    register_histogram!(name, help, buckets).expect("its name is well formed, and taken only here")
+});
 
 /// Why a member has stopped.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -59,6 +73,7 @@ impl Gauge {
         *self.sync.lock() = Some((began, None));
         let outcome = sync.await;
         *self.sync.lock() = Some((began, Some(Instant::now())));
+        SYNCS.observe(began.elapsed().as_secs_f64());
         outcome
     }
 

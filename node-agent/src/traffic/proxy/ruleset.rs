@@ -40,6 +40,9 @@ const COMMENT_BYTES: usize = 127;
 /// The one key of the set `awake`, which every packet has.
 const ANYONE: &str = "ip saddr & 0.0.0.0";
 
+/// What a script begins with, to be rid of chains and policies that someone else has put in the table.
+pub const ERASE: &str = "add table ip quorumpi\ndelete table ip quorumpi\n";
+
 /// The script that replaces the rules with the plan's.
 pub fn render(plan: &Plan, pods: Ipv4Net) -> String {
     let pods = pods.trunc();

@@ -6,12 +6,11 @@ use k8s_openapi::{
     api::core::v1::{Container, Pod, PodCondition, PodSpec, Probe, Toleration, Volume},
     apimachinery::pkg::api::resource::Quantity,
 };
+use kube::ResourceExt;
 use quorumpi_api::{quantity::Amount, taint};
 
 use crate::admission::service_account;
 
-/// The taints of a node in trouble, which every pod tolerates for a while.
-const TROUBLE_TAINTS: [&str; 2] = [taint::NOT_READY, taint::UNREACHABLE];
 /// Why a pod that still has `schedulingGates` has no node.
 pub const GATED: &str = "SchedulingGated";
 const DEFAULT_FILE_MODE: i32 = 0o644;
@@ -139,6 +138,7 @@ fn complete_volume(volume: &mut Volume) {
 
 /// The defaults of a real pod. It stays on a troubled node for `toleration`.
 pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
+    mark_own_tolerations(pod, old, toleration);
     let spec = pod.spec.get_or_insert_default();
     if spec.service_account.is_none() {
         fill(&mut spec.service_account_name, "default");
@@ -202,9 +202,32 @@ pub fn complete_pod(pod: &mut Pod, old: Option<&Pod>, toleration: Duration) {
     status.qos_class = before.or_else(|| Some(quality_of_service(spec).into()));
 }
 
+/// Marks what the pod's author has written, where it could be taken for a default. A change to the
+/// present default is not marked, since that is how defaults follow the timing profile.
+fn mark_own_tolerations(pod: &mut Pod, old: Option<&Pod>, time: Duration) {
+    fn of(pod: &Pod) -> impl Iterator<Item = &Toleration> {
+        pod.spec.iter().flat_map(|it| &it.tolerations).flatten()
+    }
+    let mark = |pod: &Pod| pod.annotations().get(taint::OWN_TOLERATIONS).cloned();
+    let marked = old.and_then(mark).unwrap_or_default();
+    let is_own = |key: &&str| {
+        of(pod).any(|it| {
+            let is_new = old.is_none_or(|old| {
+                !of(old).any(|had| had == it) && *it != taint::default_toleration(key, time)
+            });
+            taint::looks_default(it) == Some(key) && (is_new || marked.contains(key))
+        })
+    };
+    let own = Vec::from_iter(taint::TROUBLE.into_iter().filter(is_own)).join(",");
+    if !own.is_empty() {
+        pod.annotations_mut()
+            .insert(taint::OWN_TOLERATIONS.into(), own);
+    }
+}
+
 fn tolerate_trouble(spec: &mut PodSpec, time: Duration) {
     let tolerations = spec.tolerations.get_or_insert_default();
-    for taint in TROUBLE_TAINTS {
+    for taint in taint::TROUBLE {
         let decides = |own: &Toleration| {
             own.key.as_ref().is_none_or(|key| key == taint)
                 && own
@@ -213,13 +236,7 @@ fn tolerate_trouble(spec: &mut PodSpec, time: Duration) {
                     .is_none_or(|effect| effect == taint::NO_EXECUTE)
         };
         if !tolerations.iter().any(decides) {
-            tolerations.push(Toleration {
-                key: Some(taint.into()),
-                operator: Some("Exists".into()),
-                effect: Some(taint::NO_EXECUTE.into()),
-                toleration_seconds: i64::try_from(time.as_secs()).ok(),
-                value: None,
-            });
+            tolerations.push(taint::default_toleration(taint, time));
         }
     }
 }

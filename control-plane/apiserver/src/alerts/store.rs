@@ -1,17 +1,19 @@
-//! Alerts about the store's disks, its size, and members whose states differ.
+//! Alerts about the store's disks, its size, its backups, and members whose states differ.
 
 use std::time::Duration;
 
+use quorumpi_api::alert::{Alert, Name};
 use quorumpi_store::{Health, QUOTA_BYTES, Status};
 
-use crate::Server;
+use crate::{Server, operations::schedule};
 
 /// A disk whose sync takes longer than this earns an alert.
 const SLOW_SYNC: Duration = Duration::from_secs(2);
 /// The share of the quota, in percent, from which there is an alert.
 const NEARLY_FULL: usize = 90;
 
-pub fn all(server: &Server, status: &Status) -> Vec<String> {
+pub fn all(server: &Server, status: &Status) -> Vec<Alert> {
+    let state = server.store.local();
     let (mut alerts, mut differing) = (Vec::new(), Vec::new());
     for member in status.members.iter().filter(|member| member.reachable) {
         let (name, health) = (&member.name, server.store.health(&member.name));
@@ -21,27 +23,27 @@ pub fn all(server: &Server, status: &Status) -> Vec<String> {
             ..
         } = health.unwrap_or_default();
         if sync_time > SLOW_SYNC {
-            alerts.push(format!(
-                "member {name}'s disk is slow: a sync takes {:.1} s; replace its card",
-                sync_time.as_secs_f32()
-            ));
+            let seconds = sync_time.as_secs_f32();
+            let message = format!(
+                "member {name}'s disk is slow: a sync takes {seconds:.1} s; replace its card"
+            );
+            alerts.push(Alert::new(Name::SlowDisk, name, message));
+        }
+        if let Some(failure) = schedule::failure(&state, name) {
+            let message = format!("{name} could not save its scheduled backup: {failure}");
+            alerts.push(Alert::new(Name::BackupOverdue, name, message));
         }
         differing.extend(differs_at.map(|revision| (name.as_str(), revision)));
     }
-    alerts.extend(divergence(&status.name, status.reachable(), &differing));
-    let bytes = server.store.local().bytes();
-    if bytes >= QUOTA_BYTES / 100 * NEARLY_FULL {
-        alerts.push(format!(
+    let divergence = divergence(&status.name, status.reachable(), &differing);
+    alerts.extend(divergence.map(|message| Alert::new(Name::MembersDiffer, "", message)));
+    if state.bytes() >= QUOTA_BYTES / 100 * NEARLY_FULL {
+        let message = format!(
             "the store holds {} of its {} MiB, and takes no new objects once it is full; delete some",
-            bytes >> 20,
+            state.bytes() >> 20,
             QUOTA_BYTES >> 20
-        ));
-    }
-    if let Some(failure) = &server.shelf.lock().failure {
-        let name = &status.name;
-        alerts.push(format!(
-            "{name} could not save its scheduled backup: {failure}"
-        ));
+        );
+        alerts.push(Alert::new(Name::QuotaNearlyFull, "", message));
     }
     alerts
 }
