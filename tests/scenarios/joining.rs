@@ -323,19 +323,28 @@ fn a_cluster_made_by_hand_keeps_its_worker_when_its_founder_is_unplugged() {
     assert!(!lab.path("lab/boards/worker1/etc/join-token").exists());
     lab.until_leds("worker1", &[("quorum", "on")]);
     let agent = lab.board("worker1").pids;
+    // The lab's own kubeconfig is the former cluster's.
+    let forwarded = lab.kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
+    let adopt = |board| {
+        let kubeconfig = on(board, &format!("kubeconfig --server {forwarded}")).unwrap();
+        fs::write(lab.path("lab/kubeconfig"), kubeconfig).unwrap();
+    };
+    adopt("cp1");
     let token = on("cp1", "token create --role control-plane").unwrap();
+    let slow = lab.board("cp2").pids[0];
+    signal(slow, Signal::SIGSTOP);
     lab.join("cp2", &token, "").unwrap();
+    lab.until_condition(&["store"], "Progressing=True", "cp2 is catching up");
+    signal(slow, Signal::SIGCONT);
     lab.join("cp3", &token, "").unwrap();
     let voters = || {
         let status = on("cp3", "status --json").unwrap_or_default();
         status.matches("\"voter\": true").count()
     };
     until("three voters", voters, |voters| *voters == 3);
+    lab.until_condition(&["store"], "Progressing=False", "");
 
-    // The lab's own kubeconfig is the former cluster's.
-    let forwarded = lab.kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
-    let kubeconfig = on("cp2", &format!("kubeconfig --server {forwarded}")).unwrap();
-    fs::write(lab.path("lab/kubeconfig"), kubeconfig).unwrap();
+    adopt("cp2");
     lab.must("unplug cp1 power");
     until_ok("a write", || {
         lab.try_kubectl(&format!("apply -f {}", HELLO))

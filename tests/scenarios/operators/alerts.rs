@@ -3,7 +3,10 @@
 
 use std::{fs, process::Command, thread};
 
-use quorumpi_api::{alert::Name, release::PROGRAMS};
+use quorumpi_api::{
+    alert::Name,
+    release::{CONTROL_PLANE, PROGRAMS},
+};
 
 use crate::harness::{Lab, Signal, assert_mentions, program, run, signal, until, until_ok};
 
@@ -83,18 +86,15 @@ fn each_alert_fires_for_its_cause_and_clears() {
 /// A lab whose control planes take their date from libfaketime, if their board has `/run/skew`.
 fn with_a_settable_clock() -> Lab {
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("settable-clock");
-    fs::create_dir_all(&folder).unwrap();
-    run(Command::new("ln")
-        .arg("-f")
-        .args(PROGRAMS.map(program))
-        .arg(&folder))
-    .unwrap();
-    let (daemon, script) = (folder.join("quorumpi-control-plane"), folder.join("script"));
-    run(Command::new("mv")
-        .arg("-f")
-        .arg(&daemon)
-        .arg(folder.join("real")))
-    .ok();
+    let (daemon, script) = (folder.join(CONTROL_PLANE), folder.join("script"));
+    fs::create_dir_all(folder.join("real")).unwrap();
+    for place in [&folder, &folder.join("real")] {
+        run(Command::new("ln")
+            .arg("-f")
+            .args(PROGRAMS.map(program))
+            .arg(place))
+        .unwrap();
+    }
     let library = format!(
         "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
         std::env::consts::ARCH
@@ -102,7 +102,7 @@ fn with_a_settable_clock() -> Lab {
     let skew = format!("export LD_PRELOAD={library} FAKETIME=+2d FAKETIME_DONT_FAKE_MONOTONIC=1");
     fs::write(
         &script,
-        format!("#!/bin/sh\n[ ! -e /run/skew ] || {skew}\nexec /run/lab/bin/real"),
+        format!("#!/bin/sh\n[ ! -e /run/skew ] || {skew}\nexec /run/lab/bin/real/{CONTROL_PLANE}"),
     )
     .unwrap();
     run(Command::new("install").arg(script).arg(daemon)).unwrap();

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
 use jiff::Timestamp;
 use quorumpi_api::{
+    board,
     config::{BoardConfig, ClusterConfig, PEER_PORT},
     lease::NODE_NAMESPACE,
     node::HARDWARE_ANNOTATION,
@@ -178,7 +179,9 @@ impl Archive {
             for now in state.list(prefix).entries {
                 // A Node that has been there all along gets its labels and taints back.
                 let entry = match then.remove(&now.key) {
-                    Some(then) if prefix == nodes && uid(&then)? == uid(&now)? => then,
+                    Some(then) if prefix == nodes && uid(&then)? == uid(&now)? => {
+                        with_report_of(then, &now)?
+                    }
                     _ => now,
                 };
                 entries.insert(entry.key.clone(), entry);
@@ -236,6 +239,7 @@ impl Archive {
                 let mut object = Object::from_entry(&entry)?;
                 if let Some(annotations) = &mut object.metadata.annotations {
                     annotations.remove(HARDWARE_ANNOTATION);
+                    annotations.remove(board::ANNOTATION);
                 }
                 Arc::make_mut(&mut entry).value = object.to_stored()?;
             } else if entry.key == roll::KEY {
@@ -245,4 +249,18 @@ impl Archive {
         }
         Ok(self.backup)
     }
+}
+
+/// A Node as it was, but with what its board says of itself now.
+fn with_report_of(mut then: Arc<Entry>, now: &Entry) -> Result<Arc<Entry>> {
+    let mut node = Object::from_entry(&then)?;
+    let mut present = Object::from_entry(now)?
+        .metadata
+        .annotations
+        .unwrap_or_default();
+    let annotations = node.metadata.annotations.get_or_insert_default();
+    annotations.remove(board::ANNOTATION);
+    annotations.extend(present.remove_entry(board::ANNOTATION));
+    Arc::make_mut(&mut then).value = node.to_stored()?;
+    Ok(then)
 }

@@ -1,5 +1,6 @@
 //! What the differential suite cannot see: revisions, encodings, and the refusals that are ours alone.
 
+use quorumpi_store::{Change, Write};
 use serde_json::json;
 
 use crate::{
@@ -199,4 +200,25 @@ async fn an_object_that_an_earlier_release_let_through_can_still_be_changed() {
         .await
         .refused(422, "data[a/b]");
     assert_eq!(refusal["details"]["causes"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn an_earlier_releases_backup_schedule_moves_into_the_configuration() {
+    let (cluster, former) = (Cluster::of(1).await, "/quorumpi/backup-schedule");
+    let schedule = json!({"everySeconds": 600, "keep": 3});
+    let stored = Write::new(former, Change::Put(schedule.to_string().into()), None);
+    cluster.stores[0].write(stored).await.unwrap();
+    cluster.server.bootstrap().await;
+
+    let configuration = "/apis/config.quorumpi.io/v1/clusterconfigurations/cluster";
+    let admin = &cluster.admin;
+    assert_eq!(
+        admin.get(configuration).await.ok()["spec"]["backups"],
+        schedule
+    );
+    assert_eq!(
+        admin.get("/quorumpi/v1/backup-schedule").await.ok()["schedule"],
+        schedule
+    );
+    assert!(cluster.stores[0].local().get(former).is_none());
 }
