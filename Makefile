@@ -1,12 +1,15 @@
 # Every target first installs whatever it needs that this machine lacks.
 
 TARGET_DIR := $(shell realpath -m -- "$(or $(CARGO_TARGET_DIR),target)")
-sources = $(shell find . -name target -prune -o -name '.?*' -prune -o -name '$(1)' -print)
+sources = $(shell find . -name target -prune -o -name node_modules -prune -o -name '.?*' -prune -o -name '$(1)' -print)
 
 # Sets the shell variable `kubectl`, or fails the recipe.
 WITH_KUBECTL = kubectl="$$(scripts/kubectl.sh)" &&
 # The same for `ansible`, the folder that holds Ansible's programs.
 WITH_ANSIBLE = ansible="$$(scripts/ansible.sh)" &&
+
+# Puts Node.js, and the page's linter and type checker, in PATH.
+WITH_NODE = node="$$(scripts/node.sh)" && PATH="$$node:$$PATH" &&
 
 # Without the tests' targets the programs would get other features, and all would be compiled twice.
 BUILD = cargo build --workspace --all-targets --locked
@@ -30,7 +33,7 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-.PHONY: help demo test simulate record-upstream lint soak soak-upgrade fuzz test-peers bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
+.PHONY: help demo test simulate record-upstream lint soak soak-upgrade fuzz test-peers test-browser screenshots bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
@@ -43,6 +46,8 @@ help:
 	@echo 'make dist-arm64   build the arm64 programs and package alone'
 	@echo 'make test-playbooks  run the playbooks for backups and disasters on a lab'
 	@echo 'make test-peers   drive the real kubectl, oc, helm, k9s, Prometheus and Python client'
+	@echo 'make test-browser click through the dashboard in Chromium'
+	@echo 'make screenshots  picture each state of the dashboard, in target/ and for the README'
 	@echo 'make test-pi      boot one emulated Raspberry Pi, and check its pins'
 	@echo 'make test-boards  run every test on emulated ARM'
 	@echo 'make gerbers      check the add-on board, and export its Gerber files'
@@ -85,6 +90,8 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run packaging/debian/post* packaging/debian/pre* $(call sources,*.sh)
 	scripts/lint-python.sh $(call sources,*.py)
+	$(WITH_NODE) tsc --project tests/browser && \
+		eslint --max-warnings 0 --config tests/browser/eslint.config.js control-plane/dashboard/page tests/browser
 	packaging/check-units.sh
 	$(WITH_ANSIBLE) cd ansible && PATH="$$ansible:$$PATH" \
 		ANSIBLE_INVENTORY=inventory.example.ini ansible-lint
@@ -121,6 +128,13 @@ test-peers:
 	@scripts/setup.sh test peers
 	$(BUILD)
 	peers="$$(scripts/peers.sh)" && kubectl="$$peers/kubectl" && PEERS_BIN="$$peers" $(call on_boards,2,peers::)
+
+test-browser: SCRIPT = --test-reporter=spec tests/browser/dashboard.test.js
+screenshots: SCRIPT = tests/browser/screenshots.js "$(TARGET_DIR)/screenshots" docs/dashboard.png
+test-browser screenshots:
+	@scripts/setup.sh test browser
+	$(BUILD)
+	$(WITH_KUBECTL) $(WITH_NODE) KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/debug" node $(SCRIPT)
 
 test-playbooks:
 	@scripts/setup.sh test ansible

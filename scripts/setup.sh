@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whatever this machine lacks for the named purposes: demo, test, lint, qemu (the QEMU
-# lab), ansible, peers, arm64 or amd64 (building for them), or bundle.
+# lab), ansible, peers, browser, arm64 or amd64 (building for them), or bundle.
 set -eu
 
 PATH="$PATH:/usr/sbin:/sbin"
@@ -122,6 +122,11 @@ for purpose in "$@"; do
     peers)
         need python3-venv python3 -c 'import ensurepip'
         need tmux has tmux
+        ;;
+    browser)
+        need chromium has chromium
+        need fonts-noto-core test -d /usr/share/fonts/truetype/noto
+        need fonts-ipaexfont-gothic test -d /usr/share/fonts/opentype/ipaexfont-gothic
         ;;
     arm64) need_compiler aarch64 arm64 ;;
     amd64) need_compiler x86_64 amd64 ;;

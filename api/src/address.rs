@@ -87,6 +87,12 @@ pub fn hardware_address(interface: &str) -> Option<String> {
     Some(bytes.map(|byte| format!("{byte:02x}")).join(":"))
 }
 
+/// Whether one of this board's interfaces has an address just now.
+pub fn is_here(address: Ipv4Addr) -> bool {
+    let mut all = getifaddrs().into_iter().flatten();
+    all.any(|i| i.address.and_then(|it| Some(it.as_sockaddr_in()?.ip())) == Some(address))
+}
+
 /// Says whether the board has its address yet, and fails if its interface has another instead.
 pub fn is_assigned(config: &BoardConfig) -> Result<bool, Error> {
     let all =

@@ -60,8 +60,14 @@ Examples:
         #[command(flatten)]
         cluster: ClusterArg,
     },
-    /// Show why the scheduler chose a pod's node, or found none
+    /// Show the twelve steps from a Deployment to a container, or where they stopped
     Trace(trace::Args),
+    /// Print a link to the boards' dashboard
+    Dashboard(crate::dashboard::Args),
+    /// Stage a failure, measure the response, and put things back
+    Drill(crate::drill::Args),
+    /// Take a course whose lessons check the real cluster
+    Lesson(crate::lesson::Args),
     /// Give every node an image from a file, without a registry
     Image(crate::image::Args),
     /// List or remove the store's members, or move its leadership
@@ -121,17 +127,27 @@ pub struct FolderArg {
 }
 
 impl FolderArg {
+    /// Whether a folder was named, by the flag or the variable.
+    pub fn is_named(&self) -> bool {
+        self.dir.is_some()
+    }
+
     /// The folder that was named, or else the default one.
     pub fn resolve(self) -> Result<Folder> {
-        let default = || {
-            let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-            let state = state.filter(|path| path.is_absolute());
-            let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")))?;
-            Some(state.join("quorumpi/lab"))
-        };
+        let default = || Some(state_folder().ok()?.join("lab"));
         let path = self.dir.or_else(default);
         Folder::new(&path.context("there is no home folder to keep the lab in; pass --dir")?)
     }
+}
+
+/// Where a user's own state is kept.
+pub fn state_folder() -> Result<PathBuf> {
+    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let state = state.filter(|path| path.is_absolute());
+    let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    Ok(state
+        .context("there is no home folder; set XDG_STATE_HOME")?
+        .join("quorumpi"))
 }
 
 #[derive(Debug, Subcommand)]

@@ -39,7 +39,7 @@ impl BoardArg {
 pub struct ClusterArg {
     /// The kubeconfig to use [default: KUBECONFIG, then ~/.kube/config, then a member's own keys]
     #[arg(long, value_name = "FILE", global = true)]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     #[command(flatten)]
     board: BoardArg,
 }

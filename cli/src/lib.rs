@@ -6,13 +6,16 @@ mod args;
 mod backup;
 mod client;
 pub mod daemon;
+mod dashboard;
 mod demo;
 mod doctor;
+mod drill;
 mod image;
 mod init;
 mod join;
 mod kubeconfig;
 mod lab;
+mod lesson;
 mod member;
 mod operations;
 mod pki;
@@ -25,6 +28,8 @@ mod terminal;
 mod token;
 mod trace;
 mod upgrade;
+mod venue;
+mod visit;
 
 use std::{io, process::ExitCode};
 
@@ -51,6 +56,9 @@ pub fn main() -> ExitCode {
         Command::Lab { folder, command } => lab::run(&folder.resolve()?, command),
         Command::Status { json, cluster } => block_on(status::run(&cluster, json)),
         Command::Trace(args) => block_on(trace::run(args)),
+        Command::Dashboard(args) => block_on(dashboard::run(args)),
+        Command::Drill(args) => block_on(drill::run(args)),
+        Command::Lesson(args) => block_on(lesson::run(args)),
         Command::Image(args) => block_on(image::run(args)),
         Command::Member(args) => block_on(member::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),

@@ -36,7 +36,11 @@ pub struct Operations {
 impl Operations {
     pub async fn find(cluster: &ClusterArg) -> Result<Self> {
         let (client, server) = client::find(cluster).await?;
-        Ok(Self { client, server })
+        Ok(Self::new(client, server))
+    }
+
+    pub fn new(client: Client, server: String) -> Self {
+        Self { client, server }
     }
 
     pub async fn members(&self) -> Result<MemberList> {

@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                 );
                 let ca = authority(&client).await?;
                 enrol(&client, &name).await?;
-                let token = [("token", issue(&client, &name, ttl).await?)];
+                let token = [("token", issue(accounts(&client), &name, ttl).await?)];
                 let server = server.as_ref().unwrap_or(&own_server).trim_end_matches('/');
                 Ok(kubeconfig::compose(
                     server,
@@ -131,7 +131,8 @@ async fn authority(client: &Client) -> Result<String> {
         .context("kube-root-ca.crt holds no certificate")
 }
 
-async fn apply<K>(api: Api<K>, name: &str, mut object: Value) -> Result<()>
+/// Makes an object, or those of its fields that are given, as it is written here.
+pub async fn apply<K>(api: Api<K>, name: &str, mut object: Value) -> Result<()>
 where
     K: k8s_openapi::Resource + Clone + DeserializeOwned + std::fmt::Debug,
 {
@@ -170,10 +171,11 @@ async fn enrol(client: &Client, name: &str) -> Result<()> {
     .await
 }
 
-async fn issue(client: &Client, name: &str, ttl: Duration) -> Result<String> {
+/// A token for a service account.
+pub async fn issue(accounts: Api<ServiceAccount>, name: &str, ttl: Duration) -> Result<String> {
     let mut request = TokenRequest::default();
     request.spec.expiration_seconds = Some(ttl.as_secs().try_into()?);
-    let issued = accounts(client)
+    let issued = accounts
         .create_token_request(name, &PostParams::default(), &request)
         .await;
     Ok(issued

@@ -11,6 +11,7 @@ use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use quorumpi_api::{
     cache::{Cache, Scope},
+    chronicle::{self, What},
     clock::Clock,
     config::BoardConfig,
     events::{Note, Recorder},
@@ -86,6 +87,7 @@ impl Candidate {
             let mut granted = Some(self.acquire(&client, &claim, &leases).await);
             while let Some(epoch) = granted {
                 tracing::info!(lease, epoch, "took the lease");
+                chronicle::note(What::LeaseTaken, &self.board, lease);
                 let fence = Fence {
                     namespace: SYSTEM_NAMESPACE.into(),
                     name: lease.into(),

@@ -7,7 +7,9 @@
 //!        (each only while it holds its lease)
 //! ```
 
+mod chronicler;
 mod components;
+mod dashboard;
 mod election;
 mod floating;
 mod handover;
@@ -80,6 +82,7 @@ pub async fn run(
         quorumpi_api::signal::Sender::new(config.firmware_socket()).map_err(Error::Firmware)?;
 
     let components = Components::new(&config, server.clone())?;
+    let dashboard = dashboard::open(&config, store.clone(), server.clone())?;
     let button = config.control_plane_socket();
     // All else goes on meanwhile, so the LED darkens and the floating address moves.
     let parting = async {
@@ -93,6 +96,8 @@ pub async fn run(
         reason = outdated => outcome = Err(reason.into()),
         _ = server.clone().serve(listener) => {}
         () = components.run() => {}
+        () = dashboard => {}
+        () = chronicler::elections(&store) => {}
         () = floating.run(timers(&config)) => {}
         () = signals::run(&firmware, &store, timers(&config), || components.is_active()) => {}
         () = handover::on_button(&button, &store) => {}

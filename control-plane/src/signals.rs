@@ -1,4 +1,4 @@
-//! Telling the firmware what this member knows.
+//! Telling the firmware, and the chronicle, what this member knows.
 
 use std::time::Instant;
 
@@ -8,6 +8,8 @@ use quorumpi_api::{
 };
 use quorumpi_store::{Status, Store, Timers};
 
+use crate::chronicler::Chronicler;
+
 /// Works the report out at every tick. A leader sends each one, to move its deadline on.
 pub(crate) async fn run(
     firmware: &Sender,
@@ -16,8 +18,11 @@ pub(crate) async fn run(
     active: impl Fn() -> bool,
 ) {
     let mut sent: Option<(Report, Instant)> = None;
+    let mut chronicler = Chronicler::default();
     loop {
-        let report = report(&store.status(), active());
+        let status = store.status();
+        chronicler.observe(&status);
+        let report = report(&status, active());
         if sent
             .as_ref()
             .is_none_or(|(last, when)| *last != report || when.elapsed() >= REPEAT)

@@ -37,6 +37,7 @@ use quorumpi_api::{
     cache::{Cache, Scope},
     clock::Uptime,
     signal::PodLight,
+    trace::Mark,
 };
 use tokio::{sync::watch, task::JoinSet};
 
@@ -199,6 +200,10 @@ impl Workers {
                 .chain([*uid])
                 .all(is_plain_name)
             {
+                // One that has a status was noticed long ago, before this board lost its power.
+                if pod.status.iter().all(|it| it.container_statuses.is_none()) {
+                    Mark::of(11, &pod.metadata).leave();
+                }
                 self.start(agent, Machine::new(Arc::clone(pod), worker::now(agent)));
             } else {
                 tracing::warn!(

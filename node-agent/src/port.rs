@@ -1,11 +1,11 @@
-//! The agent's port, on which the API servers fetch logs and readings, and open sessions.
+//! The agent's port, on which the API servers fetch logs, readings and marks, and open sessions.
 //!
 //! It speaks mutual TLS, and answers only a control-plane member's certificate: the API server has
 //! checked the user's rights, and nobody may go around it.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, io, sync::Arc, time::Duration};
 
-use axum::{Router, routing::get};
+use axum::{Json, Router, extract::Query, routing::get};
 use http::StatusCode;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -16,6 +16,7 @@ use quorumpi_api::{
     config::AGENT_PORT,
     connection::Connection,
     pki::{self, ClientCertificate, Credential},
+    trace,
     usage::AGENT_PATH,
 };
 use tokio::{
@@ -55,6 +56,7 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
         )
         .merge(streams::routes())
         .route(AGENT_PATH, get(usage::report))
+        .route(trace::MARKS_PATH, get(marks))
         .merge(crate::image::routes())
         .merge(monitoring::routes())
         .merge(upkeep::releases::routes())
@@ -76,6 +78,10 @@ pub async fn serve(agent: &Arc<Agent>) -> Result<Infallible, Error> {
             },
         }
     }
+}
+
+async fn marks(Query(query): Query<HashMap<String, String>>) -> Json<Vec<trace::Mark>> {
+    Json(trace::marks(query.get("uids").map_or("", String::as_str)))
 }
 
 async fn talk(stream: TcpStream, tls: TlsAcceptor, mut routes: Router) -> io::Result<()> {

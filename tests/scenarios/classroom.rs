@@ -14,7 +14,7 @@ const OPERATOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/operato
 
 impl Lab {
     /// Adds a student, and gives the flag that makes kubectl theirs, and their token.
-    fn student(&self, name: &str) -> (String, String) {
+    pub fn student(&self, name: &str) -> (String, String) {
         let (text, path) = (
             self.must_run(&format!("student add {name}")),
             self.path(&format!("{name}.yaml")),

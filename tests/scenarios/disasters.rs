@@ -67,10 +67,8 @@ fn one_survivor_goes_on_and_the_two_that_come_back_are_fenced_off() {
     lab.must("down");
     lab.must("up");
     lab.must("reflash cp2 --yes");
-    lab.until_fires("MembersDiffer", "store", "differ");
     lab.must("reflash cp3 --yes");
     lab.healthy();
-    lab.until_all_is_well();
     lab.kubectl(&format!("{} get configmap kept", lab.via("cp3")));
 }
 
@@ -107,8 +105,10 @@ open(sys.argv[1], 'wb').write(file[:12] + zlib.crc32(file[16:]).to_bytes(4, 'big
         "the state of cp1 differs from that of cp3 at revision",
     );
     lab.until_alert(&lab.via("cp3"), "reflash cp3");
+    lab.until_fires("MembersDiffer", "store", "differ");
     lab.must("reflash cp3 --yes");
     lab.healthy();
+    lab.until_all_is_well();
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod soak;
 mod steadiness;
 mod story;
 mod streams;
+mod teaching;
 mod upgrades;
 mod volumes;
 mod watchdog;

@@ -1,6 +1,6 @@
 //! ClusterOperators, the cluster's configuration, and repair.
 
-mod alerts;
+pub mod alerts;
 pub mod monitoring;
 mod repair;
 

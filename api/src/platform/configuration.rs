@@ -37,6 +37,9 @@ pub struct ConfigurationSpec {
     /// How long a board has to become healthy with a new release or setting, before it goes back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial_seconds: Option<i64>,
+    /// Whether anyone on the LAN may see boards and Raft on the dashboard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_dashboard: Option<bool>,
 }
 
 /// A [`Schedule`](crate::operations::Schedule), in types that hold whatever a user may write.

@@ -333,6 +333,12 @@ fn say_what_to_try(stage: &Stage) -> Result<()> {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     folders.retain(|folder| !on_path.contains(folder));
 
+    if let Some(link) = stage.boards()?.dashboard_link {
+        say(format!(
+            "\n{}\n    {link}",
+            Style::Bold.paint("To pull the plugs in a browser:")
+        ))?;
+    }
     say(format!(
         "\n{}",
         Style::Bold.paint("The lab is still up. To use it from this shell:")
@@ -353,6 +359,8 @@ Then try:
     quorumpi lab unplug cp2 power        and `plug` to put it back
     quorumpi lab partition cp1 cp2,cp3   and `heal` to mend it
     quorumpi status
+    quorumpi trace deployment/hello
+    quorumpi lesson list
 
 To stop:
     quorumpi lab down                    add --wipe to delete it too",

@@ -80,6 +80,8 @@ pub struct Description {
     pub ports: Ports,
     /// A supervisor of an earlier release has none.
     pub ingress: Option<IngressPorts>,
+    /// The dashboard's loopback port. The same holds.
+    pub dashboard: Option<u16>,
     pub boards: Vec<BoardState>,
     /// The boards whose pods can be reached from the LAN.
     pub routed: BTreeSet<String>,

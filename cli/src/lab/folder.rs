@@ -36,6 +36,12 @@ pub enum Entry {
     Ports,
     /// The same for ingress.
     IngressPorts,
+    /// The same for the dashboard.
+    DashboardPort,
+    /// The token that opens the dashboard's controls.
+    DashboardToken,
+    /// The lessons' files, and the progress in each.
+    Lessons,
     /// The cgroups to remove, should the supervisor be killed.
     Cgroups,
     /// Where the supervisor mounts the memory that holds the pin files.
@@ -54,13 +60,16 @@ pub enum Entry {
 }
 
 impl Entry {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 17] = [
         Self::Boards,
         Self::Pki,
         Self::Kubeconfig,
         Self::LanKubeconfig,
         Self::Ports,
         Self::IngressPorts,
+        Self::DashboardPort,
+        Self::DashboardToken,
+        Self::Lessons,
         Self::Cgroups,
         Self::Pins,
         Self::Socket,
@@ -80,6 +89,9 @@ impl Entry {
             Self::LanKubeconfig => "kubeconfig-lan",
             Self::Ports => "ports.json",
             Self::IngressPorts => "ingress-ports.json",
+            Self::DashboardPort => "dashboard-port.json",
+            Self::DashboardToken => "dashboard-token",
+            Self::Lessons => "lessons",
             Self::Cgroups => "cgroups.json",
             Self::Pins => "pins",
             Self::Socket => "control.sock",
@@ -134,6 +146,11 @@ impl Folder {
     /// Where one of its entries is.
     pub fn path(&self, entry: Entry) -> PathBuf {
         self.0.join(entry.name())
+    }
+
+    /// Where lessons keep their files.
+    pub fn lessons(&self) -> PathBuf {
+        self.path(Entry::Lessons)
     }
 
     /// The kubeconfig for programs on the host.

@@ -38,7 +38,7 @@ pub use cgroups::shortfall as cgroup_shortfall;
 pub use control::Cord;
 pub use down::stop;
 pub use exec::command as exec_command;
-pub use folder::Folder;
+pub use folder::{Folder, write_private};
 pub use plan::{MAX_WORKERS, Role};
 pub use qemu::{Backend, QemuArgs};
 pub use status::{BoardStatus, LabStatus};
@@ -106,6 +106,34 @@ pub fn set_cord(folder: &Folder, board: &str, cord: Cord, plugged: bool) -> Resu
         },
     )
     .map(drop)
+}
+
+/// Cuts some boards off from the rest and from the user. With none, makes the LAN whole.
+pub fn cut_off(folder: &Folder, boards: &[String]) -> Result<()> {
+    let all = folder.plan()?.boards().into_iter().map(|board| board.name);
+    let rest = Vec::from_iter(all.filter(|name| !boards.contains(name)));
+    ensure!(!rest.is_empty(), "leave at least one board on your side");
+    let groups = match boards {
+        [] => Vec::new(),
+        _ => vec![boards.join(","), rest.join(",")],
+    };
+    control::ask(folder, &Request::Partition { groups }).map(drop)
+}
+
+/// Ends any partition, and plugs in every cord.
+pub fn plug_everything(folder: &Folder) -> Result<()> {
+    cut_off(folder, &[])?;
+    for board in folder.plan()?.boards() {
+        set_cord(folder, &board.name, Cord::Cable, true)?;
+        set_cord(folder, &board.name, Cord::Power, true)?;
+    }
+    Ok(())
+}
+
+/// The loopback ports of a running lab: those that lead to the API, and the one for plain ingress.
+pub fn entrances(folder: &Folder) -> Result<(control::Ports, u16)> {
+    let lab = control::ask(folder, &Request::Describe)?;
+    Ok((lab.ports, lab.ingress.unwrap_or_default().http))
 }
 
 /// The folder of this program, checked to hold the three daemons too.

@@ -21,6 +21,7 @@ use super::{
     folder::Folder,
     plan::Role,
     qemu::{Machines, Model},
+    supervisor::dashboard,
 };
 use crate::{
     daemon,
@@ -32,9 +33,11 @@ const FRAME: Duration = Duration::from_millis(100);
 
 /// A running lab.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LabStatus {
-    /// The dashboard's address. There is no dashboard yet.
+    /// The dashboard's address, and the same with the token that opens its controls.
     dashboard: Option<String>,
+    pub dashboard_link: Option<String>,
     ingress: Option<Ingress>,
     /// The supervisor's process id.
     supervisor: u32,
@@ -141,8 +144,11 @@ impl LabStatus {
                 pin_file,
             })
         };
+        let dashboard = lab.dashboard.map(|port| format!("http://127.0.0.1:{port}"));
+        let link = |address| anyhow::Ok(format!("{address}/#token={}", dashboard::token(folder)?));
         Ok(Self {
-            dashboard: None,
+            dashboard_link: dashboard.as_ref().map(link).transpose()?,
+            dashboard,
             ingress: lab.ingress.map(|ports| Ingress {
                 http: format!("http://127.0.0.1:{}", ports.http),
                 https: format!("https://127.0.0.1:{}", ports.https),
@@ -169,6 +175,9 @@ impl LabStatus {
         let mut text = self.picture();
         if let Some(Ingress { http, https }) = &self.ingress {
             text += &format!("\n\nIngresses and Routes answer at {http} and {https}");
+        }
+        if let Some(link) = &self.dashboard_link {
+            text += &format!("\nThe dashboard is at {link}");
         }
         text
     }

@@ -197,6 +197,10 @@
     - {apiGroups: [""], resources: [nodes], verbs: *read}
     - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
 - kind: ClusterRole
+  metadata: {name: "quorumpi:dashboard"}
+  rules:
+    - {nonResourceURLs: [/quorumpi/v1/objects], verbs: [get]}
+- kind: ClusterRole
   metadata: {name: "system:auth-delegator"}
   rules:
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -270,6 +274,7 @@
     - {apiGroups: [""], resources: [pods/placement], verbs: [get]}
   laterRules:
     - {nonResourceURLs: [/quorumpi/v1/backup-on-members], verbs: [post]}
+    - {nonResourceURLs: [/quorumpi/v1/objects], verbs: [get]}
 # auth/node.rs narrows these writes to the agent's own node and its pods.
 - kind: ClusterRole
   metadata: {name: "system:node"}
@@ -318,3 +323,7 @@
   metadata: {name: "quorumpi:member"}
   roleRef: {kind: ClusterRole, name: "quorumpi:member"}
   subjects: [{kind: Group, name: "quorumpi:members"}]
+- kind: ClusterRoleBinding
+  metadata: {name: "quorumpi:dashboard"}
+  roleRef: {kind: ClusterRole, name: "quorumpi:dashboard"}
+  subjects: [{kind: ServiceAccount, namespace: kube-system, name: dashboard}]

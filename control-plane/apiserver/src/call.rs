@@ -8,7 +8,10 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
-use quorumpi_api::lease::{FENCE_HEADER, Fence};
+use quorumpi_api::{
+    clock::Uptime,
+    lease::{FENCE_HEADER, Fence},
+};
 use quorumpi_store::{self as store, Entry, Revision, Write};
 use tokio::time::timeout;
 
@@ -44,6 +47,8 @@ pub struct Call {
     pub manager: String,
     /// The share of the server that it counts against, if it came over the network.
     pub share: Option<Arc<Share>>,
+    /// When it came, and the latest revision then.
+    pub arrived: (Uptime, Revision),
     fence: Option<Fence>,
     warnings: Mutex<Vec<String>>,
 }
@@ -90,6 +95,7 @@ impl Call {
             .unwrap_or("unknown");
         Ok(Self {
             manager: manager[..manager.floor_char_boundary(MAX_MANAGER_BYTES)].into(),
+            arrived: (Uptime::now(), server.store.local().revision()),
             share: head.extensions.get().cloned(),
             format: Format::negotiate(&header(header::ACCEPT), &query)?,
             dry_run: query.text("dryRun").is_some(),

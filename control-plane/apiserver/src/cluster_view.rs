@@ -10,7 +10,7 @@ use quorumpi_api::{
     lease::{CONTROLLER_MANAGER, SCHEDULER, SYSTEM_NAMESPACE},
     status::{Account, ClusterView, LeaseView, MemberView, NodeView},
 };
-use quorumpi_store::View;
+use quorumpi_store::{Status, View};
 
 use crate::{
     Server, alerts,
@@ -21,14 +21,6 @@ use crate::{
 
 pub fn build(server: &Server, only_members: bool) -> Result<Account> {
     let (status, state) = (server.store.status(), server.store.local());
-    let members = status.members.iter().map(|member| MemberView {
-        name: member.name.clone(),
-        id: member.id,
-        voter: member.voter,
-        address: member.address.ip().to_string(),
-        reachable: member.reachable,
-        silent_millis: u64::try_from(member.silent_for.as_millis()).unwrap_or(u64::MAX),
-    });
     let leases = leases(&state);
     let mut firing = alerts::of_members(server, &status, &leases);
     let (nodes, of_nodes) = match only_members {
@@ -44,12 +36,24 @@ pub fn build(server: &Server, only_members: bool) -> Result<Account> {
         leader: status.leader.clone(),
         term: status.term,
         revision: status.revision,
-        members: members.collect(),
+        members: members(&status),
         alerts: firing.iter().map(|alert| alert.message.clone()).collect(),
         leases,
         nodes,
     };
     Ok(Account { view, firing })
+}
+
+pub fn members(status: &Status) -> Vec<MemberView> {
+    let members = status.members.iter().map(|member| MemberView {
+        name: member.name.clone(),
+        id: member.id,
+        voter: member.voter,
+        address: member.address.ip().to_string(),
+        reachable: member.reachable,
+        silent_millis: u64::try_from(member.silent_for.as_millis()).unwrap_or(u64::MAX),
+    });
+    members.collect()
 }
 
 fn leases(state: &View) -> Vec<LeaseView> {

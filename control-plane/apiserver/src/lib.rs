@@ -13,8 +13,8 @@
 //! | encode | `output`, `transcode` |
 //!
 //! The exceptions are `join`, where a board that has only a token gets its certificates;
-//! `operations`, which are on the store itself: members, backups and recovery; `monitoring`; and `metrics` and imported
-//! `images`, which come from the agents.
+//! `operations`, which are on the store itself: members, backups and recovery; `monitoring`; `showing`,
+//! for the dashboard and traces; and `metrics` and imported `images`, which come from the agents.
 //!
 //! A server keeps no state that matters, so any member can answer any request. A write is
 //! optimistic: read, decide, and ask the store to make the change only if nothing that was read
@@ -56,6 +56,7 @@ mod schema;
 mod serve;
 mod settings;
 mod share;
+mod showing;
 mod subresources;
 mod transcode;
 mod tunnel;

@@ -7,6 +7,7 @@
 //! | discovery, OpenAPI, the member's view | any authenticated user | answered |
 //! | members, backups | whom RBAC allows | some are answered: see `operations` |
 //! | Prometheus metrics | whom RBAC allows | answered |
+//! | what the dashboard and traces show | see `showing` | answered, but for traces |
 //! | imported images | whom RBAC allows; agents may read | 503 |
 //! | resources | whom RBAC allows | 503 |
 //!
@@ -39,6 +40,7 @@ use crate::{
     output::{self, Response},
     projects,
     route::{Query, Route, Verb},
+    showing,
     subresources::Subresource,
     transcode::Wishes,
     verbs,
@@ -102,6 +104,8 @@ async fn dispatch(
         return images::answer(&server, &user, rest, &head, body).await;
     } else if let Some(daemon) = monitoring::Daemon::at(path) {
         return monitoring::answer(&server, &user, daemon, &head).await;
+    } else if showing::has_route(path) {
+        return showing::answer(&server, &user, &head).await;
     }
     // Another member may only just have stored the definition.
     if path

@@ -21,6 +21,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::Client;
 use parking_lot::Mutex;
 use quorumpi_api::{
@@ -29,6 +30,7 @@ use quorumpi_api::{
     events::Recorder,
     metrics::{self, HistogramVec, IntCounterVec},
     task::Task,
+    trace::Mark,
 };
 use tokio::{
     sync::Notify,
@@ -38,7 +40,7 @@ use tokio::{
 use crate::{
     cluster::{Cluster, KINDS},
     controller::{Change, Controller, Observed, Trigger, Wake},
-    kind::{Id, Item},
+    kind::{Id, Item, Kind},
 };
 use execute::Executor;
 use queue::Queue;
@@ -130,6 +132,7 @@ async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: 
         while under_way.len() + questions.len() < CONCURRENT_PLANS
             && let Some(id) = queue.pop()
         {
+            mark_news(&id, &cluster);
             let readings = answers.remove(&id);
             let seen = Observed {
                 cluster: &cluster,
@@ -172,6 +175,18 @@ async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: 
                 queue.finish(id, outcome, Instant::now());
             }
         }
+    }
+}
+
+/// Step 3 of a trace: the controller manager looks at a Deployment whose spec has changed.
+fn mark_news(id: &Id, cluster: &Cluster) {
+    if id.kind == Kind::of::<Deployment>()
+        && let Some(Deployment {
+            metadata, status, ..
+        }) = cluster.get(&id.key)
+        && status.as_ref().and_then(|it| it.observed_generation) != metadata.generation
+    {
+        Mark::of(3, metadata).leave();
     }
 }
 

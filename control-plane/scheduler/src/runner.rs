@@ -20,6 +20,7 @@ use quorumpi_api::{
     clock::Clock,
     events::Recorder,
     placement::Journal,
+    trace::Mark,
 };
 use tokio::sync::Notify;
 
@@ -67,6 +68,11 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
                 queue::frees_room(before, after),
                 queue::alters_company(before, after),
             );
+            if let Some(pod) =
+                after.filter(|it| queue::wants_node(it) && !before.is_some_and(queue::wants_node))
+            {
+                Mark::of(8, &pod.metadata).leave();
+            }
             if room || company || after.is_some_and(queue::wants_node) {
                 pod_news.tell(room, company);
             }
@@ -116,6 +122,11 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
         };
         for mut verdict in queue.round(&cluster, CONCURRENT_WRITES - writes.len()) {
             verdict.record.time = clock.now();
+            let choice = Mark {
+                revision: verdict.record.revision,
+                ..Mark::of(9, &verdict.placement.pod.metadata)
+            };
+            choice.leave();
             journal.keep(
                 &verdict.placement.pod.uid().unwrap_or_default(),
                 verdict.record.clone(),

@@ -112,6 +112,7 @@ async fn stand(member: &Member, raft: &Raft, own: MemberId) {
             return;
         }
     }
+    *member.stood.lock() = Some(Instant::now());
     tracing::info!("a majority has no leader; standing for election");
     if let Err(error) = raft::call(raft, async move |raft| raft.trigger().elect(false).await).await
     {

@@ -52,6 +52,8 @@ pub(crate) struct Member {
     pub replica: Arc<Replica>,
     pub peers: Arc<Peers>,
     pub campaign: Mutex<Campaign>,
+    /// When it last stood for election.
+    pub stood: Mutex<Option<Instant>>,
     pub keeper: Mutex<Keeper>,
     pub accepted: Mutex<Accepted>,
     pub errands: mpsc::Sender<Order>,
@@ -117,6 +119,7 @@ impl Member {
             waiting: Mutex::default(),
             removal: OnceLock::new(),
             campaign: Mutex::default(),
+            stood: Mutex::default(),
             keeper: Mutex::default(),
             accepted: Mutex::default(),
             pace: Mutex::default(),

@@ -217,6 +217,11 @@ impl Store {
         }
     }
 
+    /// When this member last stood for election, if it has since it started.
+    pub fn last_stood(&self) -> Option<std::time::Instant> {
+        self.member.stood.lock().map(Instant::into_std)
+    }
+
     /// The cluster as this member sees it.
     pub fn status(&self) -> Status {
         self.member.status()

@@ -11,7 +11,7 @@ use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerPort, Pod, PodStatus};
 use kube::ResourceExt;
-use quorumpi_api::{clock::Uptime, events::Note, signal::PodLight};
+use quorumpi_api::{clock::Uptime, events::Note, signal::PodLight, trace::Mark};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::sleep};
 
@@ -275,6 +275,9 @@ impl Worker {
                 return match self.start(index, image).await {
                     Ok(container) => {
                         tracing::info!("started {}", self.describe(index));
+                        if index == 0 && self.machine.id(index).attempt == 0 {
+                            Mark::of(12, &self.machine.pod().metadata).leave();
+                        }
                         self.adopt(index, container);
                     }
                     Err(error) => self.observe(Input::Started(index, Err(error))),

@@ -1,7 +1,7 @@
 //! Alerts, each from its real cause. Those for a full store, states that differ, overdue backups and
 //! mixed versions are tested beside those things.
 
-use std::{fs, process::Command, thread};
+use std::{fs, path::PathBuf, process::Command, sync::OnceLock, thread};
 
 use quorumpi_api::{
     alert::Name,
@@ -84,7 +84,12 @@ fn each_alert_fires_for_its_cause_and_clears() {
 }
 
 /// A lab whose control planes take their date from libfaketime, if their board has `/run/skew`.
-fn with_a_settable_clock() -> Lab {
+pub fn with_a_settable_clock() -> Lab {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    Lab::with_programs(FOLDER.get_or_init(wrap_the_control_plane).clone())
+}
+
+fn wrap_the_control_plane() -> PathBuf {
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("settable-clock");
     let (daemon, script) = (folder.join(CONTROL_PLANE), folder.join("script"));
     fs::create_dir_all(folder.join("real")).unwrap();
@@ -106,7 +111,7 @@ fn with_a_settable_clock() -> Lab {
     )
     .unwrap();
     run(Command::new("install").arg(script).arg(daemon)).unwrap();
-    Lab::with_programs(folder)
+    folder
 }
 
 fn a_skewed_clock(lab: &Lab) {

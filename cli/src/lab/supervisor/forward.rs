@@ -43,23 +43,26 @@ const MAX_CONNECTIONS: usize = 400;
 const MAX_INGRESS_CONNECTIONS: usize = 100;
 
 /// An open loopback port for the API at the floating address, one for each member that a lab can
-/// have, and two for ingress: once the supervisor has left the host's network, it can open no more.
+/// have, two for ingress and one for the dashboard: once the supervisor has left the host's network, it can open no more.
 pub struct Listeners {
     api: Vec<(Ipv4Addr, TcpListener)>,
     http: TcpListener,
     https: TcpListener,
+    pub dashboard: TcpListener,
 }
 
 /// Which port leads where.
 pub struct Forwarded {
     pub api: Ports,
     pub ingress: IngressPorts,
+    pub dashboard: u16,
 }
 
 impl Listeners {
     /// Opens the ports that the lab had last time if they are free, so that kubeconfigs stay good.
     pub fn open(folder: &Folder) -> Result<Self> {
-        let records = [Entry::Ports, Entry::IngressPorts].map(|entry| folder.path(entry));
+        let records = [Entry::Ports, Entry::IngressPorts, Entry::DashboardPort]
+            .map(|entry| folder.path(entry));
         let (saved, ingress): (Ports, IngressPorts) = (recall(&records[0]), recall(&records[1]));
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let open = |port| {
@@ -77,10 +80,12 @@ impl Listeners {
             api: api.collect::<Result<_>>()?,
             http: open(ingress.http)?,
             https: open(ingress.https)?,
+            dashboard: open(recall(&records[2]))?,
         };
         let ports = listeners.ports()?;
         write_private(&records[0], &serde_json::to_string(&ports.api)?)?;
         write_private(&records[1], &serde_json::to_string(&ports.ingress)?)?;
+        write_private(&records[2], &ports.dashboard.to_string())?;
         Ok(listeners)
     }
 
@@ -90,6 +95,7 @@ impl Listeners {
         let api = api.map(|(address, listener)| Ok((*address, port(listener)?)));
         Ok(Forwarded {
             api: api.collect::<Result<_>>()?,
+            dashboard: port(&self.dashboard)?,
             ingress: IngressPorts {
                 http: port(&self.http)?,
                 https: port(&self.https)?,
@@ -97,7 +103,7 @@ impl Listeners {
         })
     }
 
-    /// Forwards every port, in the background.
+    /// Forwards every port but the dashboard's, in the background.
     pub fn forward(self, lan: &Lan) -> Result<()> {
         let [for_api, for_ingress] =
             [MAX_CONNECTIONS, MAX_INGRESS_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));

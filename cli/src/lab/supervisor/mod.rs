@@ -8,6 +8,7 @@
 //! `lab up` hands it two things. Standard output is the lab's lock. Standard input is a pipe: a
 //! byte on it means that the lab is to stay, and its end without one that `lab up` failed or died.
 
+pub mod dashboard;
 mod forward;
 mod lan;
 mod power;
@@ -131,6 +132,7 @@ async fn supervise(
     let terminated = daemon::shutdown_signal()?;
     let lan = Lan::build().await?;
     let ports = listeners.ports()?;
+    dashboard::serve(folder, listeners.dashboard.try_clone()?)?;
     listeners.forward(&lan)?;
     cache.offer().await?;
     let routed = if qemu::is_blank(folder)? {
@@ -204,6 +206,7 @@ async fn answer(
             supervisor: std::process::id(),
             ports: ports.api.clone(),
             ingress: Some(ports.ingress),
+            dashboard: Some(ports.dashboard),
             boards: rack.states(),
             routed: routed.borrow().clone(),
         }),

@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future;
 use nix::sched::{CloneFlags, unshare};
-use quorumpi_api::clock::Uptime;
+use quorumpi_api::{
+    chronicle::{self, What},
+    clock::Uptime,
+};
 use quorumpi_firmware::history;
 use rtnetlink::Handle;
 use tokio::{
@@ -83,6 +86,13 @@ impl Rack {
     /// Plugs in or pulls one cord.
     pub async fn set_cord(&mut self, name: &str, cord: Cord, plugged: bool) -> Result<()> {
         let number = self.number(name)?;
+        let (was_plugged, pull) = match cord {
+            Cord::Cable => (self.slots[number].cable, What::CablePulled),
+            Cord::Power => (self.slots[number].init.is_some(), What::PowerPulled),
+        };
+        if plugged != was_plugged {
+            chronicle::note(if plugged { What::Plugged } else { pull }, name, "");
+        }
         match cord {
             Cord::Cable => {
                 self.slots[number].cable = plugged;
@@ -123,7 +133,11 @@ impl Rack {
     /// Leads each board's cable to the segment that `groups` puts it on.
     pub async fn partition(&mut self, groups: &[String]) -> Result<()> {
         for (slot, segment) in self.slots.iter_mut().zip(self.plan.segments(groups)?) {
-            slot.segment = segment;
+            match (std::mem::replace(&mut slot.segment, segment), segment) {
+                (0, 1..) => chronicle::note(What::Partitioned, &slot.board.name, ""),
+                (1.., 0) => chronicle::note(What::Plugged, &slot.board.name, ""),
+                _ => {}
+            }
             slot.connect(&self.lan).await?;
         }
         Ok(())

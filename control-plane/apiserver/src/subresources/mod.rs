@@ -7,7 +7,7 @@ mod binding;
 mod claim;
 mod eviction;
 mod log;
-mod placement;
+pub mod placement;
 mod scale;
 mod session;
 mod token;

@@ -10,6 +10,7 @@ use quorumpi_api::{
 };
 
 use crate::{
+    Server,
     call::Call,
     error::{ApiError, Result},
     object::Object,
@@ -17,15 +18,20 @@ use crate::{
     relay,
 };
 
-pub async fn explain(call: &Call) -> Result<Response> {
-    let (server, namespace, name) = (&call.server, &call.route.namespace, &call.route.name);
-    let pod = Object::from_entry(&*call.entry()?)?;
+/// The last decision about a pod that this member remembers, or unless `is_local`, that any does.
+pub async fn latest(
+    server: &Server,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+    is_local: bool,
+) -> Option<Record> {
     let status = server.store.status();
-    let mut records = Vec::from_iter(server.placements.get(pod.uid()));
+    let mut records = Vec::from_iter(server.placements.get(uid));
     for own in &mut records {
         own.board.clone_from(&status.name);
     }
-    if call.query.flag("local") != Some(true) {
+    if !is_local {
         // The names of a pod that exists are DNS names, so they are safe in a path.
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/{SUBRESOURCE}?local=true");
         let others = status
@@ -36,11 +42,17 @@ pub async fn explain(call: &Call) -> Result<Response> {
             others.map(|m| relay::read::<Record>(server, (m.address.ip(), API_PORT).into(), &path));
         records.extend(join_all(answers).await.into_iter().flatten());
     }
-    match records
-        .iter()
+    records
+        .into_iter()
         .max_by_key(|record| (record.revision, record.time))
-    {
-        Some(latest) => output::ok(latest),
+}
+
+pub async fn explain(call: &Call) -> Result<Response> {
+    let (namespace, name) = (&call.route.namespace, &call.route.name);
+    let pod = Object::from_entry(&*call.entry()?)?;
+    let is_local = call.query.flag("local") == Some(true);
+    match latest(&call.server, namespace, name, pod.uid(), is_local).await {
+        Some(latest) => output::ok(&latest),
         None => Err(ApiError::new(
             StatusCode::NOT_FOUND,
             "NotFound",

@@ -25,6 +25,7 @@ use crate::{
     object::Object,
     output::{self, Encoder, Response},
     route::{Route, Verb},
+    showing::witness,
     subresources::Subresource,
     validation::Problems,
 };
@@ -59,7 +60,10 @@ async fn insert(call: &Call, given: Object) -> Result<Response> {
         }
         let write = Write::new(key, Change::Put(object.to_stored()?), None);
         match turn::commit(call, &object, None, Write { guards, ..write }).await? {
-            Commit::Done(revision) => object.metadata.resource_version = Some(revision.to_string()),
+            Commit::Done(revision) => {
+                witness::stored(call, &object, None, revision);
+                object.metadata.resource_version = Some(revision.to_string());
+            }
             Commit::Rehearsed => {}
             Commit::Overtaken => continue,
         }
@@ -260,7 +264,10 @@ pub async fn modify(call: &Call, desire: impl Fn(&Object) -> Result<Object>) -> 
         };
         let write = Write::new(&entry.key, change, Some(entry.revision));
         match turn::commit(call, &new, Some(&old), write).await? {
-            Commit::Done(revision) => next.revision = revision,
+            Commit::Done(revision) => {
+                witness::stored(call, &new, Some(&old), revision);
+                next.revision = revision;
+            }
             Commit::Rehearsed => {}
             Commit::Overtaken => continue,
         }

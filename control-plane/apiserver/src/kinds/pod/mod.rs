@@ -5,7 +5,7 @@
 //! is applied, and not later when its pods fail to appear.
 
 pub mod defaults;
-mod row;
+pub mod row;
 mod support;
 mod validate;
 mod validate_details;

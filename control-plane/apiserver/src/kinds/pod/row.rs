@@ -58,6 +58,17 @@ pub fn cells(pod: &Pod, now: Timestamp) -> Vec<String> {
     ]
 }
 
+/// The STATUS column alone.
+pub fn status(pod: &Pod) -> String {
+    let (spec, status) = (pod.spec.clone(), pod.status.clone());
+    let is_leaving = pod.metadata.deletion_timestamp.is_some();
+    summary(
+        &spec.unwrap_or_default(),
+        &status.unwrap_or_default(),
+        is_leaving,
+    )
+}
+
 fn is_serving(container: &ContainerStatus) -> bool {
     container.ready
         && container
