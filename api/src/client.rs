@@ -5,13 +5,17 @@
 //! again here, since only the caller knows whether that is safe; the next one goes elsewhere, and
 //! reads and watches still open on the old server are ended.
 //!
+//! Each watch takes a connection, so a move costs a dozen TLS handshakes. On a busy server they could
+//! make the next heartbeat late, which would cause another move, and so on for ever. So heartbeats keep
+//! a connection of their own, and reads begin only a few at a time.
+//!
 //! The board's configuration only says where to begin. Every answer to an agent names the present
 //! members, and when none of those that it knows answers, the client tries the floating address.
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::Stream;
+use futures::{Stream, future::OptionFuture};
 use http::{Method, Request, Response, StatusCode, Uri, header::USER_AGENT};
 use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
@@ -22,11 +26,12 @@ use hyper_util::{
 };
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tower::BoxError;
 
 use crate::{
     config::{API_PORT, BoardConfig},
+    lease::CLAIM_SUBRESOURCE,
     pki::{self, Credential},
 };
 
@@ -39,6 +44,8 @@ const CONNECT_BEATS: u32 = 6;
 const UNACKNOWLEDGED_BEATS: u32 = 14;
 /// The time between probes of an idle connection. The kernel counts this in whole seconds.
 const KEEPALIVE: Duration = Duration::from_secs(1);
+/// How many reads may be waiting for the start of their answers.
+const UNANSWERED_READS: usize = 3;
 
 /// A client that acts as this board's node.
 pub fn connect(config: &BoardConfig) -> Result<kube::Client, pki::Error> {
@@ -52,11 +59,16 @@ pub fn connect(config: &BoardConfig) -> Result<kube::Client, pki::Error> {
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     let https = HttpsConnector::from((tcp, config.pki().client(Credential::Node)?));
 
-    let servers = Arc::new(Servers {
-        http: Client::builder(TokioExecutor::new())
+    let pool = |idle| {
+        Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_max_idle_per_host(2)
-            .build(https),
+            .pool_max_idle_per_host(idle)
+            .build(https.clone())
+    };
+    let servers = Arc::new(Servers {
+        http: pool(2),
+        heartbeats: pool(2),
+        reads: Semaphore::new(UNANSWERED_READS),
         rota: Mutex::new(Rota::new(config)),
         turn: watch::Sender::new(0),
     });
@@ -66,6 +78,8 @@ pub fn connect(config: &BoardConfig) -> Result<kube::Client, pki::Error> {
 
 struct Servers {
     http: Client<HttpsConnector<HttpConnector>, Body>,
+    heartbeats: Client<HttpsConnector<HttpConnector>, Body>,
+    reads: Semaphore,
     rota: Mutex<Rota>,
     /// Counts the moves from one server to the next. It changes only while `rota` is locked.
     turn: watch::Sender<usize>,
@@ -137,6 +151,12 @@ type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
 impl Servers {
     async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Answer, BoxError> {
+        let is_read = request.method() == Method::GET;
+        let _place = OptionFuture::from(is_read.then(|| self.reads.acquire())).await;
+        let pool = match request.uri().path().rsplit('/').next() {
+            Some(CLAIM_SUBRESOURCE) if !is_read => &self.heartbeats,
+            _ => &self.http,
+        };
         let mut turns = self.turn.subscribe();
         let (server, turn) = {
             let rota = self.rota.lock();
@@ -152,7 +172,6 @@ impl Servers {
             .insert(USER_AGENT, "quorumpi-node-agent".try_into()?);
 
         // A daemon that hangs keeps its connections open, so a watch on it would look merely quiet.
-        let is_read = request.method() == Method::GET;
         let mut abandoned = Box::pin(async move {
             if !is_read || turns.wait_for(|now| *now != turn).await.is_err() {
                 std::future::pending::<()>().await;
@@ -166,7 +185,7 @@ impl Servers {
             served: false,
         };
         let response = tokio::select! {
-            response = self.http.request(request) => response?,
+            response = pool.request(request) => response?,
             error = &mut abandoned => return Err(error),
         };
         // A member without a quorum answers 503, and another may be on the majority's side.
@@ -203,6 +222,50 @@ fn frames_until(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pki::{Authority, CA_FILE};
+
+    #[tokio::test]
+    async fn a_heartbeat_does_not_wait_behind_a_crowd_of_reads() {
+        // The server is too busy to shake hands. It has a corner of 127/8 to itself.
+        let address = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), 1);
+        let server = tokio::net::TcpListener::bind((address, API_PORT))
+            .await
+            .unwrap();
+        let keys = tempfile::tempdir().unwrap();
+        let config: BoardConfig = toml::from_str(&format!(
+            "name = 'cp1'\naddress = '{address}'\ninterface = 'lo'\npaths.pki = {:?}\n\
+             cluster = {{ timing = 'slow', floating_address = '{address}', pod_range = '10.244.0.0/16', members = [] }}",
+            keys.path()
+        ))
+        .unwrap();
+        let ca = Authority::generate().unwrap();
+        let own = Authority::load(&ca)
+            .unwrap()
+            .board(&config, Credential::Node)
+            .unwrap();
+        let (certificate, key) = Credential::Node.files();
+        for (file, text) in [
+            (CA_FILE, ca.certificate),
+            (certificate, own.certificate),
+            (key, own.key),
+        ] {
+            std::fs::write(keys.path().join(file), text).unwrap();
+        }
+        let client = connect(&config).unwrap();
+        let send = |method, path| {
+            let request = Request::builder().method(method).uri(path).body(Vec::new());
+            let client = client.clone();
+            tokio::spawn(async move { client.request_text(request.unwrap()).await })
+        };
+        let _reads = [(); 12].map(|()| send(Method::GET, "/api/v1/pods"));
+        let _heartbeat = send(Method::POST, "/leases/cp1/claim");
+        let mut calls = Vec::new();
+        while calls.len() <= UNANSWERED_READS {
+            calls.push(server.accept().await.unwrap());
+        }
+        let further = tokio::time::timeout(Duration::from_millis(200), server.accept()).await;
+        assert!(further.is_err(), "{further:?}");
+    }
 
     #[test]
     fn the_floating_address_is_tried_once_every_known_member_has_failed() {

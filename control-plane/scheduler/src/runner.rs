@@ -28,6 +28,7 @@ use crate::{
     NAME,
     queue::{self, Queue},
     site::Cluster,
+    verdict::Verdict,
     volumes::Storage,
     writer::Writer,
 };
@@ -68,11 +69,7 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
                 queue::frees_room(before, after),
                 queue::alters_company(before, after),
             );
-            if let Some(pod) =
-                after.filter(|it| queue::wants_node(it) && !before.is_some_and(queue::wants_node))
-            {
-                Mark::of(8, &pod.metadata).leave();
-            }
+            mark_arrival(before, after);
             if room || company || after.is_some_and(queue::wants_node) {
                 pod_news.tell(room, company);
             }
@@ -122,15 +119,7 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
         };
         for mut verdict in queue.round(&cluster, CONCURRENT_WRITES - writes.len()) {
             verdict.record.time = clock.now();
-            let choice = Mark {
-                revision: verdict.record.revision,
-                ..Mark::of(9, &verdict.placement.pod.metadata)
-            };
-            choice.leave();
-            journal.keep(
-                &verdict.placement.pod.uid().unwrap_or_default(),
-                verdict.record.clone(),
-            );
+            remember(&verdict, &journal);
             let writer = &writer;
             writes.push(async move { (writer.write(&verdict).await, verdict.placement) });
         }
@@ -150,6 +139,22 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
             }
         }
     }
+}
+
+/// Step 8 of a trace: a pod has come to want a node.
+fn mark_arrival(before: Option<&Pod>, after: Option<&Pod>) {
+    let is_new = !before.is_some_and(queue::wants_node);
+    if let Some(pod) = after.filter(|pod| is_new && queue::wants_node(pod)) {
+        Mark::of(8, &pod.metadata).leave();
+    }
+}
+
+/// Step 9, and the reasons for it.
+fn remember(verdict: &Verdict, journal: &Journal) {
+    let (pod, revision) = (&verdict.placement.pod, verdict.record.revision);
+    let mark = Mark::of(9, &pod.metadata);
+    Mark { revision, ..mark }.leave();
+    journal.keep(&pod.uid().unwrap_or_default(), verdict.record.clone());
 }
 
 /// What the caches tell the loop.

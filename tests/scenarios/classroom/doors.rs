@@ -17,6 +17,7 @@ const ANY_USER: &[&str] = &[
     "GET /openapi/v3",
     "GET /quorumpi/v1/cluster-info",
     "GET /quorumpi/v1/members",
+    "GET /quorumpi/v1/sight",
     "GET /quorumpi/v1/status",
     "create selfsubjectaccessreviews",
     "create selfsubjectreviews",
@@ -26,6 +27,7 @@ const ANY_USER: &[&str] = &[
 ];
 /// Agents read what they route by. What they may create is judged by its body, which is empty here.
 const AGENT_READS: &[&str] = &[
+    "clusterversions",
     "endpointslices",
     "ingressclasses",
     "ingresses",
@@ -56,6 +58,12 @@ const OTHER_ROUTES: &[&str] = &[
     "GET /quorumpi/v1/backup-schedule",
     "PUT /quorumpi/v1/backup-schedule",
     "DELETE /quorumpi/v1/backup-schedule",
+    "POST /quorumpi/v1/backup-on-members",
+    "GET /quorumpi/v1/releases",
+    "GET /metrics",
+    "GET /quorumpi/v1/objects",
+    "GET /quorumpi/v1/marks",
+    "GET /quorumpi/v1/trace/default/pods/victim",
     "GET /quorumpi/v1/images",
     "POST /quorumpi/v1/images",
     "DELETE /quorumpi/v1/images/none",
@@ -69,6 +77,8 @@ const AGENT_ROUTES: &[&str] = &[
     "GET /attach/a/a",
     "GET /portForward/a",
     "GET /stats/usage",
+    "GET /metrics",
+    "GET /quorumpi/v1/marks",
     "GET /imported",
     "GET /imported/none",
     "PUT /imported/none",

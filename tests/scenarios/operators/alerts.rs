@@ -185,17 +185,16 @@ fn crash_loops(lab: &Lab) {
     lab.kubectl(
         r#"run failing --image=busybox --overrides={"spec":{"nodeName":"worker1"}} -- false"#,
     );
-    let firmware = || lab.board("worker1").pids.get(1).copied();
-    let mut last = None;
-    for _ in 0..3 {
-        last = until("the firmware", firmware, |now| {
-            now.is_some() && *now != last
-        });
-        until_ok("its start", || {
-            lab.try_kubectl("get --raw /api/v1/nodes/worker1/proxy/metrics/firmware")
-        });
-        signal(last.unwrap(), Signal::SIGKILL);
-    }
+    let crash = || {
+        let firmware = lab.board("worker1").pids.get(1).copied();
+        let path = "get --raw /api/v1/nodes/worker1/proxy/metrics/firmware";
+        if let Some(pid) = firmware.filter(|_| lab.try_kubectl(path).is_ok()) {
+            signal(pid, Signal::SIGKILL);
+        }
+        lab.try_kubectl("get clusteroperator nodes -o yaml")
+            .unwrap_or_default()
+    };
+    until("a crash loop", crash, |row| row.contains("keeps crashing"));
     lab.until_fires(
         "DaemonCrashLooping",
         "nodes",
