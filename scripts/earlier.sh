@@ -11,6 +11,8 @@ place="$(realpath -m "${CARGO_TARGET_DIR:-target}")/earlier"
 if [ "$(cat "$place/commit" 2>/dev/null)" != "$commit" ]; then
     rm -rf "$place/source" "$place/commit"
     mkdir -p "$place/source"
+    # The dependencies are mostly the same, so their builds are reused.
+    [ -d "$place/release" ] || [ ! -d "$place/../release" ] || cp --archive "$place/../release" "$place"
     # With the commit's dates on its files, cargo would take another commit's build for this one's.
     git archive "$commit" | tar --extract --touch --directory "$place/source"
     (cd "$place/source" && CARGO_TARGET_DIR="$place" cargo build --release --locked --package quorumpi >&2)

@@ -22,6 +22,7 @@ test("a click on a cable brings a new leader, and a second plug takes the quorum
   assert.equal(JSON.parse(await lab.quorumpi("member list --json")).members.find((it) => it.role === "leader").name, second);
   await sees(page, "h1", "2 of 3 members: writes continue; one more failure stops them");
   await sees(page, "#views h2", "They disagree");
+  await sees(page, `[data-board=${first}] .role`, "Thinks it leads");
   for (const moment of [`${first}'s cable is pulled`, `${second} calls an election`, `${second} leads`, "first write"]) {
     await sees(page, "#timeline li", moment);
   }

@@ -29,6 +29,7 @@ try {
   await click(page, `Pull ${first}'s cable`);
   const second = await leader(page, first);
   await sees(page, "#timeline li", "NotReady");
+  await page.mouse.move(0, 0);
   await page.screenshot({ path: forReadme, clip: { x: 0, y: 0, ...PROJECTOR.viewport } });
   await picture("2-one-down");
 
@@ -38,6 +39,7 @@ try {
 
   await click(page, `Plug in ${first}'s cable`);
   await click(page, `Plug in ${second}'s power`);
+  await sees(page, "h1", "3 of 3");
   await sees(page, "#health", "No alerts");
   await lab.quorumpi(`lab partition ${await leader(page)},worker1 worker2`);
   await sees(page, "#timeline li", "replacements are ready");

@@ -188,7 +188,7 @@ async fn start(lesson: &Lesson, room: &Room) -> Result<()> {
 }
 
 async fn check(mut desk: Desk<'_>) -> Result<ExitCode> {
-    let (lesson, language) = (desk.lesson, desk.room.language);
+    let language = desk.room.language;
     for (place, task) in desk.tasks() {
         if let Some(missing) = desk.missing(place, task).await? {
             let (sign, word) = (
@@ -209,11 +209,16 @@ async fn check(mut desk: Desk<'_>) -> Result<ExitCode> {
             gist.lines().next().unwrap_or_default()
         ))?;
     }
-    section(&desk, Word::Happened, &lesson.explanation)?;
+    explain(&desk)
+}
+
+fn explain(desk: &Desk<'_>) -> Result<ExitCode> {
+    let (lesson, language) = (desk.lesson, desk.room.language);
+    section(desk, Word::Happened, &lesson.explanation)?;
     if !desk.guess().is_empty() {
         say(format!("{} {}", Word::YourGuess.of(language), desk.guess()))?;
     }
-    section(&desk, Word::OnOpenShift, &lesson.openshift)?;
+    section(desk, Word::OnOpenShift, &lesson.openshift)?;
     say(format!(
         "\n{}",
         Style::Green.paint(Word::Complete.about(lesson.number, language))
@@ -226,13 +231,16 @@ async fn solve(lesson: &Lesson, room: &Room) -> Result<ExitCode> {
         Some(desk) => desk,
         None => Desk::begin(room, lesson).await?,
     };
+    let mut has_begun = false;
     for (place, task) in desk.tasks() {
-        if desk.missing(place, task).await?.is_some() {
+        // Just after a pull the cluster still looks whole, so nothing is skipped from then on.
+        has_begun = has_begun || desk.missing(place, task).await?.is_some();
+        if has_begun {
             let script = task.solve.as_ref().unwrap_or(&task.show);
             say(task_text(&desk, place, task, script))?;
             desk.play(place, task, script).await?;
             say("")?;
         }
     }
-    check(desk).await
+    explain(&desk)
 }

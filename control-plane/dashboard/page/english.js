@@ -36,7 +36,7 @@ export const english = {
   /** @type {(board: string, cord: string, plugged: boolean) => string} */
   click: (board, cord, plugged) => `${plugged ? "Pull" : "Plug in"} ${board}'s ${cord}`,
   roles: { leader: "Leader", candidate: "Candidate", follower: "Follower", learner: "Learner", outside: "Not serving" },
-  cutOffLeader: "Leader, unconfirmed",
+  cutOffLeader: "Thinks it leads",
   worker: "Worker",
   member: "Member",
   off: "Off",

@@ -74,10 +74,10 @@ function place(board, picture, state, actions) {
 function standing({ cords, sight, member }, state) {
   if (cords?.power === false) return { style: "dead", word: say.off };
   if (!sight) return { style: "plain", word: member ? say.member : say.worker };
-  const { role, quorum } = sight.value;
+  const { role, leader } = sight.value;
   if (staleness(sight, state)) return { style: "stale", word: say.roles[role] };
   if (role !== "leader") return { style: "plain", word: say.roles[role] };
-  return quorum ? { style: "leader", word: `★ ${say.roles.leader}` } : { style: "plain", word: say.cutOffLeader };
+  return leader ? { style: "leader", word: `★ ${say.roles.leader}` } : { style: "plain", word: say.cutOffLeader };
 }
 
 /**

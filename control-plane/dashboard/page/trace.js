@@ -39,7 +39,7 @@ function diagram({ steps, afterwards }) {
     return h(`li.${step.state}`, { "data-step": step.step },
       h("div.lanes", {},
         h(`div.arrow.${way}.from${Math.min(from, to)}.span${Math.abs(from - to)}`, {},
-          h("b.number", {}, String(step.step)), h("b.actor", {}, say.lanes[actor]), " ", say.steps[step.step - 1])),
+          h("b.number", {}, String(step.step)), h("b.actor", {}, say.lanes[actor]), " ", h("span", {}, say.steps[step.step - 1]))),
       h("div.facts", {},
         facts && h("time", { datetime: step.time ?? "", title: step.time ?? "" }, facts),
         step.state !== "done" && h("b", {}, `${{ stuck: "✕", unknown: "?", waiting: "…" }[step.state]} ${say.states[step.state]}`),

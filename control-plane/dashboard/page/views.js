@@ -29,14 +29,14 @@ export function views({ boards, witness }, state) {
       if (staleness(sight, state)) return h("td.old", {}, read(sight.value));
       const differs = believed && DISPUTABLE.includes(row) && read(sight.value) !== read(believed);
       disputes += differs ? 1 : 0;
-      return h(differs ? "td.differs" : "td", {}, differs && "≠ ", read(sight.value));
+      return h(differs ? "td.differs" : "td", {}, read(sight.value), differs && " !");
     })));
   const heading = (/** @type {Board} */ { name, sight }) => {
     const stale = staleness(sight, state);
     return h("th", { scope: "col" }, name, " ", stale && h("b.age", {}, stale));
   };
   return h("section", { id: "views" },
-    h("h2", {}, say.views, disputes > 0 && h("b.bad", {}, `≠ ${say.disagree}`)),
+    h("h2", {}, say.views, disputes > 0 && h("b.bad", {}, `! ${say.disagree}`)),
     h("table", {}, h("thead", {}, h("tr", {}, h("td", {}), members.map(heading))), h("tbody", {}, rows)));
 }
 

@@ -97,7 +97,7 @@ impl<'a> Picture<'a> {
             let (objects, had_quorum) = &heard.what;
             let mut objects = aged(heard, objects);
             // Without a quorum a member goes on answering, but learns nothing more.
-            if !had_quorum {
+            if !had_quorum || known.witness().is_some_and(|it| !it.what.quorum) {
                 objects.stale = true;
                 objects.age_millis = objects.age_millis.max(cut_off_for(known));
             }

@@ -73,6 +73,8 @@ impl Timeline {
                 }
                 What::Heard if !told(What::Silent) => continue,
                 What::QuorumBack if !told(What::QuorumLost) => continue,
+                What::NodeReady if !told(What::NodeNotReady) => continue,
+                What::Committed if !told(What::Leader) => continue,
                 What::Other => continue,
                 _ => {}
             }

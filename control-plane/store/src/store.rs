@@ -217,6 +217,11 @@ impl Store {
         }
     }
 
+    /// Whether this member won the latest term that it knows of. If it is cut off, it leads nobody.
+    pub fn has_won(&self) -> bool {
+        self.member.won_term().is_some()
+    }
+
     /// When this member last stood for election, if it has since it started.
     pub fn last_stood(&self) -> Option<std::time::Instant> {
         self.member.stood.lock().map(Instant::into_std)

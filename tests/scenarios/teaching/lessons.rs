@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Lab, assert_mentions, run, until};
+use crate::harness::{Lab, assert_mentions, run, until, until_ok};
 
 #[track_caller]
 fn take(lab: &Lab, number: u16) {
@@ -15,7 +15,7 @@ fn take(lab: &Lab, number: u16) {
     );
     lab.must_run(&format!("lesson solve {number}"));
     assert_mentions(
-        &lab.must_run(&check),
+        &until_ok("the check", || lab.run(&check)),
         &["What happened", "On OpenShift", "is complete"],
     );
 }

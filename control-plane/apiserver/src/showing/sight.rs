@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 pub async fn build(server: &Server) -> Result<Sight> {
     let status = server.store.status();
-    let role = role(&status);
+    let role = role(&status, server.store.has_won());
     let nodes = server.store.local().list(&NODES.prefix("")).entries;
     let nodes = nodes.iter().take(MAX_NODES).map(|entry| {
         let node: Node = typed(entry)?;
@@ -54,11 +54,11 @@ pub async fn build(server: &Server) -> Result<Sight> {
     })
 }
 
-fn role(status: &Status) -> Role {
+fn role(status: &Status, has_won: bool) -> Role {
     let votes = |it: &quorumpi_store::MemberStatus| it.name == status.name && it.voter;
     if status.outside.is_some() || status.failure.is_some() {
         Role::Outside
-    } else if status.leader.as_ref() == Some(&status.name) {
+    } else if has_won {
         Role::Leader
     } else if status.campaigning {
         Role::Candidate
