@@ -333,7 +333,8 @@ fn an_earlier_commit_is_upgraded_to_this_one_and_back_without_pausing_writes_for
 #[test]
 #[ignore = "boots five emulated boards; `make test-boards` runs it"]
 fn the_playbook_upgrades_guests_under_systemd() {
-    let lab = Lab::emulated("");
+    // Five guests that also checksum a bundle leave two cores no room for shorter timers.
+    let lab = Lab::emulated("--timing slow");
     lab.kubectl(r#"patch clusterconfig cluster --type merge -p {"spec":{"trialSeconds":600}}"#);
     // The guests run the package of the same build, so the bundle is given a later version.
     let (bundle, programs) = (lab.path("next.tar"), dist().join("arm64"));

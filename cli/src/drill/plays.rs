@@ -43,7 +43,7 @@ pub enum Drill {
 const WRITE: &str = "a write is acknowledged";
 
 pub async fn play(drill: Drill, rig: &Rig<'_>) -> Result<()> {
-    let whole = until(PATIENCE[0] / 4, async || rig.whole().await).await;
+    let whole = until(PATIENCE[0] / 2, async || rig.whole().await).await;
     whole.context("the cluster is not whole to begin with")?;
     let pods = workload::start(rig).await?;
     let before = rig.whole().await?;

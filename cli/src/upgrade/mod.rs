@@ -7,6 +7,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::ExitCode,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,7 +21,7 @@ use self::bundle::Bundle;
 use crate::{
     client::{self, ClusterArg},
     daemon,
-    operations::Operations,
+    operations::{Failure, Operations},
     terminal::{self, Style, say},
 };
 
@@ -202,6 +203,20 @@ async fn start(cluster: &ClusterArg, client: &Client, path: &Path, no_wait: bool
     progress::request(client, &bundle.release, no_wait).await
 }
 
+/// A part can be written twice, so one that meets an election or a pulled plug is sent again.
+async fn put(operations: &Operations, route: &str, part: Vec<u8>) -> Result<(), Failure> {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let began = Instant::now();
+    loop {
+        match operations.call(Method::PUT, route, part.clone()).await {
+            Err(Failure::Unsure(_)) if began.elapsed() < PATIENCE => {
+                tokio::time::sleep(Duration::from_secs(1)).await
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
 async fn send(operations: &Operations, board: &str, bundle: &Bundle) -> Result<()> {
     let route = format!(
         "releases/{board}/{}",
@@ -216,13 +231,7 @@ async fn send(operations: &Operations, board: &str, bundle: &Bundle) -> Result<(
             ));
             let count = (size - offset).min(MAX_PART_BYTES as u64);
             let part = bundle.read(start + offset, count as usize)?;
-            operations
-                .call(
-                    Method::PUT,
-                    &format!("{route}/{name}?offset={offset}"),
-                    part,
-                )
-                .await?;
+            put(operations, &format!("{route}/{name}?offset={offset}"), part).await?;
         }
     }
     operations.call(Method::POST, &route, Vec::new()).await?;

@@ -22,15 +22,18 @@ pub use lab::{Lab, program};
 thread_local! {
     /// Far longer than anything in this test should take. Speed is for benchmarks to judge.
     static DEADLINE: Cell<Duration> = const { Cell::new(Duration::from_secs(90)) };
-    /// The pause between looks.
+    /// The least pause between looks.
     static PAUSE: Cell<Duration> = const { Cell::new(Duration::from_millis(100)) };
 }
+
+/// A look runs a program, which costs more than an idle lab does. So in a long wait the pause grows to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(350);
 
 /// Looks again and again until `look` sees what is `wanted`, and fails with the last thing seen.
 #[track_caller]
 pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
-    let deadline = Instant::now() + DEADLINE.get();
-    let mut reported = Instant::now();
+    let began = Instant::now();
+    let (deadline, mut reported) = (began + DEADLINE.get(), began);
     loop {
         let seen = look();
         if wanted(&seen) {
@@ -47,7 +50,7 @@ pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, wanted: impl Fn(
             );
             reported = Instant::now();
         }
-        sleep(PAUSE.get());
+        sleep((began.elapsed() / 8).min(LONGEST_PAUSE).max(PAUSE.get()));
     }
 }
 

@@ -5,15 +5,15 @@ use std::fs;
 use crate::harness::{Lab, assert_mentions, run, until, until_ok};
 
 #[track_caller]
-fn take(lab: &Lab, number: u16) {
-    let scene = lab.must_run(&format!("lesson start {number} --lang en"));
+fn take(lab: &Lab, number: u16, flags: &str) {
+    let scene = lab.must_run(&format!("lesson start {number} --lang en {flags}"));
     assert_mentions(&scene, &[&format!("Lesson {number}: "), "Predict", "1. "]);
-    let check = format!("lesson check {number} --lang en");
+    let check = format!("lesson check {number} --lang en {flags}");
     assert_mentions(
         &lab.run(&check).unwrap_err(),
         &["✗ 1. ", "Still missing:", "exit status: 1"],
     );
-    lab.must_run(&format!("lesson solve {number}"));
+    lab.must_run(&format!("lesson solve {number} {flags}"));
     assert_mentions(
         &until_ok("the check", || lab.run(&check)),
         &["What happened", "On OpenShift", "is complete"],
@@ -25,8 +25,12 @@ fn the_lessons_on_workloads_check_themselves_and_a_reset_clears_them_away() {
     let lab = Lab::up("--control-planes 1");
     assert_mentions(&lab.run("lesson check 1").unwrap_err(), &["lesson start 1"]);
     assert_mentions(&lab.run("lesson start 99").unwrap_err(), &["no lesson 99"]);
-    for number in [1, 2, 3, 4, 9, 10, 11] {
-        take(&lab, number);
+    let (kubeconfig, _) = lab.student("team1");
+    for number in [1, 2, 4, 11] {
+        take(&lab, number, "");
+    }
+    for number in [3, 9, 10] {
+        take(&lab, number, &kubeconfig);
     }
 
     // The check is of the cluster as it is, and not of what was once done.
@@ -38,7 +42,6 @@ fn the_lessons_on_workloads_check_themselves_and_a_reset_clears_them_away() {
         include_str!("../../../cli/lessons/02-apply.toml").replace("number = 2", "number = 14");
     fs::create_dir(lab.path("own")).unwrap();
     fs::write(lab.path("own/mine.toml"), own).unwrap();
-    let (kubeconfig, _) = lab.student("team1");
     let as_student = format!(
         "lesson solve 14 {kubeconfig} --lessons {}",
         lab.path("own").display()
@@ -73,6 +76,6 @@ fn the_lessons_on_failures_check_themselves() {
     let lab = Lab::up("");
     // The upgrade comes first, since many elections in a row would hold it up.
     for number in [12, 5, 6, 7, 8, 13] {
-        take(&lab, number);
+        take(&lab, number, "");
     }
 }
