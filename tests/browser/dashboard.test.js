@@ -26,7 +26,7 @@ test("a click on a cable brings a new leader, and a second plug takes the quorum
   for (const moment of [`${first}'s cable is pulled`, `${second} calls an election`, `${second} leads`, "first write"]) {
     await sees(page, "#timeline li", moment);
   }
-  await sees(page, "#health .alerts", `member ${first} does not answer`);
+  await sees(page, "#health .alerts", `member ${first} has been silent`);
 
   await click(page, `Pull ${second}'s power`);
   await sees(page, "h1", "1 of 3 members: no quorum");
@@ -77,7 +77,8 @@ test("a partition that is drawn on a phone shows as disagreement, in Japanese", 
 
 test("a user's words stay text, and are shown only with the token", async () => {
   const markup = "<img src=x id=injected>";
-  await lab.kubectl("run", "sly", `--image=example:${markup}`);
+  const spec = { containers: [{ name: "sly", image: `example:${markup}` }] };
+  await lab.kubectl("run", "sly", "--image=example", "--overrides", JSON.stringify({ spec }));
   const [page, guest] = [await open(dashboardLink), await open(dashboard)];
   await page.locator(".pod").filter({ hasText: markup }).click();
   await sees(page, "li.stuck", markup);
