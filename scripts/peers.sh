@@ -9,7 +9,7 @@ if [ -n "${PEERS_BIN:-}" ]; then
     realpath -e "$PEERS_BIN"
     exit
 fi
-if [ ! -e "$prefix/complete" ] || [ ! -x "$prefix/bin/promtool" ]; then
+if [ ! -e "$prefix/complete" ] || [ ! -x "$prefix/bin/prometheus" ]; then
     if ! command -v micromamba >/dev/null; then
         echo "error: micromamba is missing; install it, or set PEERS_BIN to a folder with kubectl," \
             "oc, helm, k9s, prometheus, promtool, and a python that has the package 'kubernetes'" >&2
@@ -22,5 +22,14 @@ if [ ! -e "$prefix/complete" ] || [ ! -x "$prefix/bin/promtool" ]; then
     python3 -m venv "$prefix"
     "$prefix/bin/pip" install --quiet --disable-pip-version-check 'kubernetes>=34,<35' >&2
     touch "$prefix/complete"
+fi
+# conda-forge's Prometheus lacks promtool. Debian's is only unpacked, since installing it starts a server.
+if [ ! -x "$prefix/bin/promtool" ]; then
+    (
+        cd "$prefix"
+        rm -f ./*.deb
+        apt-get download promtool 2>/dev/null || apt-get download prometheus
+        dpkg-deb --fsys-tarfile ./*.deb | tar --extract --strip-components 2 ./usr/bin/promtool
+    ) >&2
 fi
 echo "$prefix/bin"

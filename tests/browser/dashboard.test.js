@@ -7,6 +7,9 @@ const lab = await startLab();
 after(() => lab.stop());
 const open = await lab.browser();
 const { dashboard, dashboardLink } = await lab.status();
+await lab.kubectl("patch", "clusterconfig", "cluster", "--type=merge", "-p", '{"spec": {"openDashboard": true}}');
+const link = new URL(await lab.quorumpi("dashboard"));
+link.hostname = "10.76.0.11";
 const WHOLE = "3 of 3 members: writes continue";
 
 test("a click on a cable brings a new leader, and a second plug takes the quorum", async () => {
@@ -40,6 +43,7 @@ test("a click on a cable brings a new leader, and a second plug takes the quorum
   await click(page, `Plug in ${first}'s cable`);
   await click(page, `Plug in ${second}'s power`);
   await sees(page, "h1", WHOLE);
+  await sees(page, "#health", "No alerts");
   await page.close();
 });
 
@@ -60,6 +64,19 @@ test("the demo is scaled, updated and traced, and outlives a worker", async () =
   await page.close();
 });
 
+test("a user's words stay text, and are shown only with the token", async () => {
+  const markup = "<img src=x id=injected>";
+  const spec = { containers: [{ name: "sly", image: `example:${markup}` }] };
+  await lab.kubectl("run", "sly", "--image=example", "--overrides", JSON.stringify({ spec }));
+  const [page, guest] = [await open(dashboardLink), await open(dashboard)];
+  await page.locator(".pod").filter({ hasText: markup }).click();
+  await sees(page, "li.stuck", markup);
+  assert.equal(await page.locator("#injected").count(), 0);
+  await sees(guest, "h1", WHOLE);
+  assert.equal(await guest.locator(".pod, button.cord, #demo").count(), 0);
+  await Promise.all([page.close(), guest.close()]);
+});
+
 test("a partition that is drawn on a phone shows as disagreement, in Japanese", async () => {
   const page = await open(dashboardLink, { ...PHONE, locale: "ja-JP", colorScheme: "dark" });
   await sees(page, "h1", "3 台中 3 台");
@@ -75,23 +92,7 @@ test("a partition that is drawn on a phone shows as disagreement, in Japanese", 
   await page.close();
 });
 
-test("a user's words stay text, and are shown only with the token", async () => {
-  const markup = "<img src=x id=injected>";
-  const spec = { containers: [{ name: "sly", image: `example:${markup}` }] };
-  await lab.kubectl("run", "sly", "--image=example", "--overrides", JSON.stringify({ spec }));
-  const [page, guest] = [await open(dashboardLink), await open(dashboard)];
-  await page.locator(".pod").filter({ hasText: markup }).click();
-  await sees(page, "li.stuck", markup);
-  assert.equal(await page.locator("#injected").count(), 0);
-  await sees(guest, "h1", WHOLE);
-  assert.equal(await guest.locator(".pod, button.cord, #demo").count(), 0);
-  await Promise.all([page.close(), guest.close()]);
-});
-
 test("a board's page goes on when that board loses power, and says so when all have", async () => {
-  await lab.kubectl("patch", "clusterconfig", "cluster", "--type=merge", "-p", '{"spec": {"openDashboard": true}}');
-  const link = new URL(await lab.quorumpi("dashboard"));
-  link.hostname = "10.76.0.11";
   const openOnLan = await lab.browser({ onLan: true });
   const [teacher, student] = [await openOnLan(link.href), await openOnLan("http://10.76.0.11:6480/", PHONE)];
   for (const page of [teacher, student]) await sees(page, "#source", "Served by cp1");

@@ -37,9 +37,10 @@ pub fn with_prometheus() {
         fs::copy(format!("{SHIPPED}/{file}"), lab.path(file)).unwrap();
     }
     let promtool = || lab.command(peer("promtool"));
+    // Debian 12 builds promtool without Kubernetes discovery. Prometheus itself reads the configuration below.
     let said = run(promtool()
-        .args(["check", "config"])
-        .arg(lab.path("prometheus.yml")));
+        .args(["check", "rules"])
+        .arg(lab.path("alerts.yml")));
     assert_mentions(&said.unwrap(), &["18 rules found"]);
     let agent = "/api/v1/nodes/worker1/proxy/metrics";
     for page in ["/metrics", agent, &format!("{agent}/firmware")] {
