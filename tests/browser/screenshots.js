@@ -34,7 +34,8 @@ try {
   await picture("2-one-down");
 
   await click(page, `Pull ${second}'s power`);
-  await sees(page, "#timeline li", "has no quorum");
+  await sees(page, "h1", "no quorum");
+  await sees(page, "#health h2", "ago");
   await picture("3-no-quorum");
 
   await click(page, `Plug in ${first}'s cable`);
