@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 
-import { PHONE, PROJECTOR, click, leader, sees, startLab } from "./stage.js";
+import { PHONE, click, leader, sees, startLab } from "./stage.js";
 
 const [folder, forReadme] = process.argv.slice(2);
 const lab = await startLab();
@@ -30,7 +30,7 @@ try {
   const second = await leader(page, first);
   await sees(page, "#timeline li", "NotReady");
   await page.mouse.move(0, 0);
-  await page.screenshot({ path: forReadme, clip: { x: 0, y: 0, ...PROJECTOR.viewport } });
+  await page.screenshot({ path: forReadme, fullPage: true });
   await picture("2-one-down");
 
   await click(page, `Pull ${second}'s power`);
