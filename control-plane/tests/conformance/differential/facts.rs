@@ -22,7 +22,7 @@ const PICKED: [&str; 6] = [
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         r"20[2-9]\d-\d\d-\d\dT[\d:.]+Z",
-        r"^\d+[smy]$",
+        r"^(\d+[smhdy]){1,2}$",
         r"[0-9a-f]{8}-[0-9a-f-]{27}",
         r"10\.96\.\d+\.\d+",
         r":3\d{4}/",
