@@ -33,7 +33,11 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-.PHONY: help demo test simulate record-upstream lint soak soak-upgrade fuzz test-peers test-browser screenshots bench bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
+# Runs some of the benchmark's jobs on the release build.
+measure = KUBECTL="$$(scripts/kubectl.sh)" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" PATH="$$PATH:/usr/sbin" \
+	"$(TARGET_DIR)/release/quorumpi-bench" run --out "$(TARGET_DIR)/bench" $(1)
+
+.PHONY: help demo test simulate record-upstream lint soak soak-upgrade soak-churn fuzz test-peers test-browser screenshots bench bench-outages bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
 
 help:
@@ -53,8 +57,10 @@ help:
 	@echo 'make gerbers      check the add-on board, and export its Gerber files'
 	@echo 'make soak         run the long tests'
 	@echo 'make soak-upgrade upgrade an earlier commit (EARLIER=REVISION) to this one, under load'
+	@echo 'make soak-churn   start and stop pods for an hour, and check that nothing grows'
 	@echo 'make fuzz         feed the parsers random input for ten minutes'
-	@echo 'make bench        measure failover times and memory'
+	@echo 'make bench        measure quorumpi beside Kubernetes; JOBS=writes picks one job'
+	@echo 'make bench-outages  measure outages as kubectl, Services, DNS and ingress meet them'
 	@echo 'make bench-qemu   measure how steady each timing profile is on emulated boards'
 
 demo:
@@ -101,7 +107,7 @@ soak:
 	cargo build --release --locked --package quorumpi
 	$(MAKE) simulate SEEDS=0..10000
 	@$(call cut_power,500)
-	$(MAKE) soak-upgrade
+	$(MAKE) soak-upgrade soak-churn
 	$(WITH_KUBECTL) $(call at_length,soak::)
 
 soak-upgrade:
@@ -110,10 +116,20 @@ soak-upgrade:
 	earlier="$$(scripts/earlier.sh $(EARLIER))" && $(WITH_KUBECTL) QUORUMPI_EARLIER="$$earlier" \
 		$(call at_length,upgrades::an_earlier_)
 
+soak-churn:
+	@scripts/setup.sh test
+	cargo build --release --locked --package quorumpi --package quorumpi-bench
+	$(call measure,churn)
+
 fuzz:
 	scripts/fuzz.sh
 
 bench:
+	@scripts/setup.sh test bench
+	cargo build --release --locked --package quorumpi --package quorumpi-bench
+	upstream="$$(scripts/upstream.sh)" && UPSTREAM_BIN="$$upstream" $(call measure,--chart docs/performance.svg $(JOBS))
+
+bench-outages:
 	@scripts/setup.sh test
 	cargo build --release --locked --package quorumpi
 	$(WITH_KUBECTL) $(call at_length,bench::)

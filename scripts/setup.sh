@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whatever this machine lacks for the named purposes: demo, test, lint, qemu (the QEMU
-# lab), ansible, peers, browser, arm64 or amd64 (building for them), or bundle.
+# lab), ansible, bench, peers, browser, arm64 or amd64 (building for them), or bundle.
 set -eu
 
 PATH="$PATH:/usr/sbin:/sbin"
@@ -114,6 +114,10 @@ for purpose in "$@"; do
         need e2fsprogs has mke2fs
         need device-tree-compiler has fdtput
         need openssh-client has ssh
+        ;;
+    bench)
+        need iproute2 has ip
+        need hostname has hostname
         ;;
     ansible)
         need python3-venv python3 -c 'import ensurepip'

@@ -8,9 +8,10 @@
 //! A cache lags behind the store. Whoever must see the result of a write waits until the cache has
 //! [reached](Cache::reached) the write's revision, or has it [list again](Cache::relist).
 //!
-//! Left out: paged and streaming lists, and indexes other than by namespace and name.
+//! Left out: streaming lists, and indexes of its user's choosing.
 
 mod follow;
+mod shelf;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 pub const SUBRESOURCE: &str = "placement";
 /// For how many pods a board remembers its last decision.
 pub const REMEMBERED: usize = 256;
+/// For how many nodes a decision keeps each rule's points.
+pub const ITEMISED: usize = 16;
 
 /// One decision.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -47,7 +49,8 @@ pub struct Ranked {
     pub node: String,
     /// The sum of its points.
     pub score: i64,
-    /// Its points from each rule, after weighting, by upstream's name for the rule.
+    /// Its points from each rule, after weighting, by upstream's name for the rule. Only the best
+    /// [`ITEMISED`] nodes have them.
     pub points: BTreeMap<String, i64>,
 }
 

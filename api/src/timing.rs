@@ -74,7 +74,7 @@ impl Profile {
         match self {
             Self::Fast => Timing {
                 heartbeat: ms(50),
-                election_if_dead: ms(180),
+                election_if_dead: ms(120),
                 election_if_alive: ms(2000),
                 component_lease: s(1),
                 end_dead_holders_lease: true,

@@ -19,10 +19,11 @@ use quorumpi_api::{
     task::Task,
 };
 use quorumpi_apiserver::ApiServer;
+use quorumpi_store::Timers;
 use tokio::time::{Instant, sleep};
 
 /// A lease is renewed this many times in its period, so that a few late renewals do no harm.
-const RENEWALS_PER_PERIOD: u32 = 6;
+const RENEWALS_PER_PERIOD: u32 = 5;
 /// The pause before a claim that failed, for want of a quorum, is made again.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -31,6 +32,7 @@ pub(crate) struct Candidate {
     lease: &'static str,
     board: String,
     period: Duration,
+    timers: Timers,
     ends_with_board: bool,
     server: ApiServer,
     clock: Clock,
@@ -44,6 +46,7 @@ impl Candidate {
             lease,
             board: config.name.clone(),
             period: timing.component_lease,
+            timers: crate::timers(config),
             ends_with_board: timing.end_dead_holders_lease,
             server,
             clock,
@@ -131,7 +134,9 @@ impl Candidate {
     /// Renews the lease until its epoch ends. Gives the next epoch, if a late renewal won that too.
     async fn hold(&self, client: &Client, claim: &Claim, epoch: u64) -> Option<u64> {
         loop {
-            sleep(self.period / RENEWALS_PER_PERIOD).await;
+            self.timers
+                .next_tick_of(self.period / RENEWALS_PER_PERIOD)
+                .await;
             match self.claim(client, claim).await {
                 Ok(Some(current)) if current == epoch => {}
                 Ok(next) => return next,

@@ -16,7 +16,7 @@ mod handover;
 mod signals;
 mod store_folder;
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use quorumpi_api::{
     address,
@@ -28,7 +28,7 @@ pub use quorumpi_apiserver::Archive;
 use quorumpi_apiserver::{ApiServer, Settings};
 pub use quorumpi_store::Start;
 use quorumpi_store::{OpenError, Peer, Store, Timers, Tls};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Mutex, task::JoinSet};
 
 pub use crate::store_folder::{is_restoring, prepare_store, restore_store};
 use crate::{components::Components, floating::FloatingAddress};
@@ -77,7 +77,7 @@ pub async fn run(
     let server = ApiServer::in_cluster(store.clone(), server, as_written)
         .map_err(|e| Error::ApiServer(e.into()))?;
     server.set_version(&setup.release_or_package().version);
-    let mut floating = FloatingAddress::new(&config, store.clone())?;
+    let floating = Arc::new(Mutex::new(FloatingAddress::new(&config, store.clone())?));
     let firmware =
         quorumpi_api::signal::Sender::new(config.firmware_socket()).map_err(Error::Firmware)?;
 
@@ -91,21 +91,30 @@ pub async fn run(
     };
 
     tracing::info!(board = config.name, timing = %config.cluster.timing, "the control plane has started");
+    // These wake many times a second. As a task they run on the thread that the timer wakes anyway.
+    let (mut busy, timers) = (JoinSet::new(), timers(&config));
+    let (member, mut address) = (store.clone(), floating.clone().lock_owned().await);
+    busy.spawn(async move {
+        tokio::select! {
+            () = components.run() => {}
+            () = address.run(timers) => {}
+            () = signals::run(&firmware, &member, timers, || components.is_active()) => {}
+        }
+    });
     let mut outcome = Ok(());
     tokio::select! {
         reason = outdated => outcome = Err(reason.into()),
         _ = server.clone().serve(listener) => {}
-        () = components.run() => {}
+        Some(Err(failure)) = busy.join_next() => std::panic::resume_unwind(failure.into_panic()),
         () = dashboard => {}
         () = chronicler::elections(&store) => {}
-        () = floating.run(timers(&config)) => {}
-        () = signals::run(&firmware, &store, timers(&config), || components.is_active()) => {}
         () = handover::on_button(&button, &store) => {}
         () = server.keep_backups(config.paths.data.join("backups")) => {}
         reason = store.until_mended() => tracing::warn!("stopping, to be started again: {reason}"),
         () = parting => {}
     }
-    floating.release().await;
+    busy.shutdown().await;
+    floating.lock().await.release().await;
     store.shutdown().await;
     outcome
 }

@@ -1,32 +1,40 @@
 //! The task that fills a cache: list, watch, and go on from where the watch broke.
+//!
+//! It knows no kind, and leaves each object's text to its [`Shelf`]. So there is one copy of this
+//! code in a program, and not one for each of some forty kinds.
 
-use std::{
-    collections::BTreeSet,
-    pin::pin,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::AsyncBufReadExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
     Client,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListParams, WatchParams},
     core::Request,
 };
 use serde::Deserialize;
-use tokio::time::{Instant, sleep_until, timeout};
+use serde_json::value::RawValue;
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, sleep_until, timeout},
+};
 
-use super::{Cacheable, Key, Shared, State, revision_of};
+use super::{
+    Key,
+    shelf::{News, Parsed, Shelf},
+};
 
 /// The least time between the starts of two watches, or of two tries at a list.
 const RETRY: Duration = Duration::from_millis(100);
 /// The most. The pause grows with an outage, so that boards which are struggling get room to recover.
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
-/// How long a list may take.
+/// How long one page of a list may take.
 const LIST_DEADLINE: Duration = Duration::from_secs(15);
 /// The server is asked to end each watch before this, so a longer one has lost its connection.
 const WATCH_DEADLINE: Duration = Duration::from_secs(300);
+
+/// How many objects are listed at a time. A whole list can be tens of megabytes.
+const PAGE: u32 = 1000;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -36,6 +44,8 @@ enum Error {
     Request(#[from] kube::core::request::Error),
     #[error("the API server did not answer in time")]
     Silent(#[from] tokio::time::error::Elapsed),
+    #[error("the API server sent what cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
     #[error("the API server sent a resourceVersion that is not a number")]
     Revision,
 }
@@ -46,41 +56,76 @@ impl Error {
         match self {
             // 410: the revision is older than the server's history. 504: it is newer.
             Self::Client(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
-            Self::Client(kube::Error::SerdeError(_)) | Self::Revision => true,
+            Self::Unreadable(_) | Self::Revision => true,
             _ => false,
         }
     }
 }
 
 #[derive(Deserialize)]
-struct List<K> {
+struct Page<'a> {
     metadata: ListMeta,
-    items: Option<Vec<K>>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
-struct Follower<K> {
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    type_: &'a str,
+    object: &'a RawValue,
+}
+
+/// As much of an object as says which it is, and in which state.
+#[derive(Deserialize)]
+struct Head {
+    metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    resource_version: String,
+}
+
+fn identify(object: &RawValue) -> Result<(Key, u64), Error> {
+    let Head { metadata } = serde_json::from_str(object.get())?;
+    let (namespace, name) = (metadata.namespace, metadata.name);
+    Ok((Key { namespace, name }, number(&metadata.resource_version)?))
+}
+
+fn number(resource_version: &str) -> Result<u64, Error> {
+    resource_version.parse().map_err(|_| Error::Revision)
+}
+
+struct Follower {
     client: Client,
     request: Request,
     fields: Option<String>,
-    shared: Arc<Shared<K>>,
+    shelf: Arc<dyn Shelf>,
     /// When the present outage began.
     failing_since: Option<Instant>,
+    /// Whether the server's history ran out between two pages, so that the next list must be whole.
+    outrun: bool,
 }
 
-/// Keeps `shared` up to date for ever.
-pub(super) async fn follow<K: Cacheable>(
+/// Keeps `shelf` up to date for ever.
+pub(super) async fn follow(
     client: Client,
     path: String,
     fields: Option<String>,
-    shared: Arc<Shared<K>>,
+    shelf: Arc<dyn Shelf>,
 ) {
-    let mut asked = shared.relists_asked.subscribe();
+    let mut asked = shelf.relists_asked();
     let mut follower = Follower {
         client,
         request: Request::new(path),
         fields,
-        shared,
+        shelf,
         failing_since: None,
+        outrun: false,
     };
     let mut must_list = true;
     loop {
@@ -119,99 +164,82 @@ pub(super) async fn follow<K: Cacheable>(
     }
 }
 
-impl<K: Cacheable> Follower<K> {
+impl Follower {
     /// Lists without naming a revision, which makes the read linearizable.
     async fn list(&mut self, ticket: u64) -> Result<(), Error> {
-        let request = self.request.list(&ListParams {
+        let mut params = ListParams {
             field_selector: self.fields.clone(),
+            limit: (!std::mem::take(&mut self.outrun)).then_some(PAGE),
             ..ListParams::default()
-        })?;
-        let list: List<K> = timeout(LIST_DEADLINE, self.client.request(request)).await??;
-        let revision = list.metadata.resource_version.and_then(|v| v.parse().ok());
-        let revision = revision.ok_or(Error::Revision)?;
+        };
+        let (mut listed, is_again) = (Vec::new(), self.shelf.revision() > 0);
+        let revision = loop {
+            let answer = self.client.request_text(self.request.list(&params)?);
+            let answer = timeout(LIST_DEADLINE, answer).await?;
+            self.outrun = matches!(&answer, Err(kube::Error::Api(status)) if status.code == 410);
+            let text = answer?;
+            let Page { metadata, items } = serde_json::from_str(&text)?;
+            for item in items.into_iter().flatten() {
+                listed.push(self.read(item, is_again)?);
+                // Heartbeats and renewals share this thread.
+                consume_budget().await;
+            }
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                break number(&metadata.resource_version.unwrap_or_default())?;
+            }
+        };
         self.failing_since = None;
-        self.shared.state.send_modify(|state| {
-            state.replace(list.items.unwrap_or_default());
-            state.snapshot.revision = revision;
-            state.relists_done = ticket;
-        });
+        self.shelf.replace(listed, revision, ticket);
         Ok(())
     }
 
-    /// Applies changes until the server ends the watch.
+    /// Most of what is listed again is unchanged, and need not be held twice.
+    fn read(&self, item: &RawValue, is_again: bool) -> Result<Parsed, Error> {
+        if is_again
+            && let Ok((key, revision)) = identify(item)
+            && let Some(held) = self.shelf.held(&key, revision)
+        {
+            return Ok(held);
+        }
+        Ok(self.shelf.parse(item.get())?.0)
+    }
+
+    /// Applies changes until the watch ends.
     async fn watch(&mut self) -> Result<(), Error> {
         let params = WatchParams {
             field_selector: self.fields.clone(),
             ..WatchParams::default()
         };
-        let from = self.shared.state.borrow().snapshot.revision;
-        let request = self.request.watch(&params, &from.to_string())?;
+        let from = self.shelf.revision().to_string();
+        let request = self.request.watch(&params, &from)?;
         let watch = async {
-            let mut events = pin!(self.client.request_events(request).await?);
-            while let Some(event) = events.next().await {
-                self.apply(event?)?;
+            let mut lines = pin!(self.client.request_stream(request).await?);
+            loop {
+                let mut line = String::new();
+                // If the connection broke for a lasting reason, the next watch will name it.
+                if lines.read_line(&mut line).await.is_err() || !line.ends_with('\n') {
+                    return Ok(());
+                }
+                self.apply(serde_json::from_str(&line)?)?;
                 self.failing_since = None;
+                consume_budget().await;
             }
-            Ok(())
         };
         timeout(WATCH_DEADLINE, watch).await?
     }
 
-    fn apply(&self, event: WatchEvent<K>) -> Result<(), Error> {
-        let revision = match &event {
-            WatchEvent::Added(object)
-            | WatchEvent::Modified(object)
-            | WatchEvent::Deleted(object) => revision_of(object.meta()),
-            WatchEvent::Bookmark(mark) => mark.metadata.resource_version.parse().ok(),
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status.clone()).into()),
+    fn apply(&self, Line { type_, object }: Line) -> Result<(), Error> {
+        let (news, revision) = match type_ {
+            "ADDED" | "MODIFIED" => {
+                let (object, revision) = self.shelf.parse(object.get())?;
+                (News::Put(object), revision.ok_or(Error::Revision)?)
+            }
+            "DELETED" => identify(object).map(|(key, revision)| (News::Gone(key), revision))?,
+            "BOOKMARK" => (News::Nothing, identify(object)?.1),
+            _ => return Err(kube::Error::Api(serde_json::from_str(object.get())?).into()),
         };
-        let revision = revision.ok_or(Error::Revision)?;
-        self.shared.state.send_modify(|state| {
-            match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => state.put(object),
-                WatchEvent::Deleted(object) => state.delete(&Key::of(&object)),
-                WatchEvent::Bookmark(_) | WatchEvent::Error(_) => {}
-            }
-            state.snapshot.revision = state.snapshot.revision.max(revision);
-        });
+        self.shelf.apply(news, revision);
         Ok(())
-    }
-}
-
-impl<K: Cacheable> State<K> {
-    /// Takes on a list's contents, and tells the observers of the differences alone.
-    fn replace(&mut self, listed: Vec<K>) {
-        let mut gone: BTreeSet<Key> = self.snapshot.iter().map(|o| Key::of(&**o)).collect();
-        for object in listed {
-            let key = Key::of(&object);
-            gone.remove(&key);
-            let known = self.snapshot.get(&key).map(|known| known.meta());
-            if known.is_none_or(|known| known.resource_version != object.meta().resource_version) {
-                self.put(object);
-            }
-        }
-        for key in gone {
-            self.delete(&key);
-        }
-    }
-
-    fn put(&mut self, mut object: K) {
-        // Often the larger half of an object, and of no use to those who cache it.
-        object.meta_mut().managed_fields = None;
-        let after = Arc::new(object);
-        let before = self.snapshot.insert(after.clone());
-        self.announce(before.as_deref(), Some(&after));
-    }
-
-    fn delete(&mut self, key: &Key) {
-        if let Some(before) = self.snapshot.remove(key) {
-            self.announce(Some(&before), None);
-        }
-    }
-
-    fn announce(&self, before: Option<&K>, after: Option<&K>) {
-        for callback in self.observers.iter().filter_map(Weak::upgrade) {
-            callback(before, after);
-        }
     }
 }

@@ -130,3 +130,27 @@ async fn a_shared_cache_lives_as_long_as_its_last_user() {
     watch.closed().await;
     assert!(!caches.of::<ConfigMap>().is_synced());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_comes_in_pages_and_whole_if_history_runs_out_between_them() {
+    let (client, mut server) = Script::new();
+    let cache = Cache::<ConfigMap>::start(client, Scope::default());
+    let mut first = list(5, &[object("a", 1)]);
+    first["metadata"]["continue"] = "next".into();
+    let first = [first];
+    assert!(server.answer(200, &first).await.contains("limit="));
+    let second = server.answer(200, &[list(5, &[object("b", 2)])]).await;
+    assert!(second.contains("continue=next"));
+    cache.synced().await;
+    assert_eq!(cache.list().len(), 2);
+
+    let gone = json!({"type": "ERROR", "object": status(410)});
+    server.answer(200, &[gone]).await;
+    server.answer(200, &first).await;
+    server.answer(410, &[status(410)]).await;
+    assert_eq!(cache.list().len(), 2, "half a list replaces nothing");
+    let whole = server.answer(200, &[list(9, &[object("c", 9)])]).await;
+    assert!(!whole.contains("limit=") && !whole.contains("continue="));
+    cache.reached(9).await;
+    assert_eq!(cache.list().len(), 1);
+}

@@ -112,6 +112,7 @@ struct Server {
     policy: PolicyCache,
     definitions: custom::Definitions,
     shares: share::Shares,
+    watchers: verbs::watch::Shared,
     bootstrapped: AtomicBool,
     /// Held while a backup is in memory, since each is as large as the store.
     archiving: tokio::sync::Mutex<()>,
@@ -156,6 +157,7 @@ impl ApiServer {
             policy: PolicyCache::default(),
             definitions: Default::default(),
             shares: Default::default(),
+            watchers: Default::default(),
             bootstrapped: AtomicBool::new(false),
             archiving: Default::default(),
             shelf: Default::default(),

@@ -15,6 +15,8 @@ pub const MAX_TUNNELS: usize = 128;
 pub const MAX_TUNNELS_PER_USER: usize = 32;
 /// The most requests of one user that are worked on at once.
 pub const MAX_RUNNING_PER_USER: usize = 16;
+/// The same for an administrator. Writes that wait together share a sync.
+pub const MAX_RUNNING_PER_ADMINISTRATOR: usize = 32;
 /// The most that are in flight, with those that wait their turn.
 pub const MAX_REQUESTS_PER_USER: usize = 200;
 /// The most that are worked on for all users together. Administrators and agents are not counted.

@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use quorumpi_store::{Entry, Revision};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, value::MapDeserializer},
+};
 use serde_json::{Map, Value, value::RawValue};
 
 use crate::error::Result;
@@ -22,7 +25,10 @@ pub struct Object {
 
 impl Object {
     pub fn from_value(value: Value) -> Result<Self> {
-        let mut rest: Map<String, Value> = serde_json::from_value(value)?;
+        let mut rest = match value {
+            Value::Object(fields) => fields,
+            other => serde_json::from_value(other)?,
+        };
         let metadata = rest.remove("metadata").map(serde_json::from_value);
         let metadata = metadata.transpose()?.unwrap_or_default();
         Ok(Self { metadata, rest })
@@ -46,7 +52,12 @@ impl Object {
     }
 
     pub fn to_typed<K: DeserializeOwned>(&self) -> Result<K> {
-        Ok(serde_json::from_value(self.to_value()?)?)
+        let metadata = serde_json::to_value(&self.metadata)?;
+        let rest = self.rest.iter().map(|(name, value)| (name.as_str(), value));
+        let fields = rest.chain([("metadata", &metadata)]);
+        Ok(K::deserialize(
+            MapDeserializer::<_, serde_json::Error>::new(fields),
+        )?)
     }
 
     /// What the store is given. Equal objects give equal bytes, and `metadata` comes first.
@@ -113,6 +124,13 @@ pub fn with_revision(stored: &[u8], revision: Revision) -> Option<Vec<u8>> {
 pub fn peek<T: DeserializeOwned>(stored: &[u8], path: &str) -> Result<Option<T>> {
     let mut json = stored;
     let mut steps = path.split('.').peekable();
+    // The metadata comes first, so the rest need not even be skipped.
+    if let Some(rest) = stored.strip_prefix(br#"{"metadata":"#)
+        && steps.next_if_eq(&"metadata").is_some()
+    {
+        let metadata = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(rest))?;
+        json = metadata.get().as_bytes();
+    }
     while let Some(step) = steps.peek() {
         // A custom object can have a key with an escape, which cannot be borrowed, or no object here.
         let Ok(fields) = serde_json::from_slice::<BTreeMap<&str, &RawValue>>(json) else {

@@ -30,7 +30,7 @@ pub type Response = http::Response<Body>;
 const META_VERSION: &str = "meta.k8s.io/v1";
 
 /// How objects are shown.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Format {
     Whole,
     Metadata,
@@ -38,7 +38,7 @@ pub enum Format {
 }
 
 /// How much of its object each row of a table carries.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum RowObject {
     None,
     Metadata,
@@ -116,12 +116,16 @@ impl Encoder {
         }
     }
 
+    /// Stored JSON and its revision, if that is all that this format needs.
+    pub fn copy(&self, stored: &[u8], revision: Revision) -> Option<Vec<u8>> {
+        let is_plain =
+            self.format == Format::Whole && self.resource.view.is_none() && self.custom.is_none();
+        is_plain.then(|| object::with_revision(stored, revision))?
+    }
+
     pub fn entry(&self, entry: &Entry) -> Result<Vec<u8>> {
-        if self.format == Format::Whole
-            && entry.lease.is_none()
-            && self.resource.view.is_none()
-            && self.custom.is_none()
-            && let Some(json) = object::with_revision(&entry.value, entry.revision)
+        if entry.lease.is_none()
+            && let Some(json) = self.copy(&entry.value, entry.revision)
         {
             return Ok(json);
         }

@@ -127,7 +127,10 @@ impl Shares {
         }
         let share = Arc::new(Share {
             requests: places(MAX_REQUESTS_PER_USER),
-            running: places(MAX_RUNNING_PER_USER),
+            running: places(match standing {
+                Standing::Administrator => MAX_RUNNING_PER_ADMINISTRATOR,
+                _ => MAX_RUNNING_PER_USER,
+            }),
             watches: places(MAX_WATCHES_PER_USER),
             tunnels: places(MAX_TUNNELS_PER_USER),
             standing,

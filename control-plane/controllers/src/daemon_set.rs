@@ -99,10 +99,7 @@ struct Fleet<'a> {
 
 fn plan(set: &DaemonSet, spec: &DaemonSetSpec, seen: &Observed) -> Result<Plan, Plan> {
     let history = History::of(set, (&spec.selector, &spec.template), POD_LABEL, seen)?;
-    let nearby = seen
-        .cluster
-        .all::<Pod>()
-        .in_namespace(Item::of(set).namespace());
+    let nearby = ownership::within_reach(Item::of(set), seen.cluster);
     let mut own = ownership::claim(set, &spec.selector, nearby)?;
     own.sort_by_key(|pod| {
         (

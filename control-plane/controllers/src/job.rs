@@ -74,7 +74,7 @@ impl Controller for Jobs {
             self.failures.remove(&id.key);
             return Plan::default();
         };
-        let nearby = seen.cluster.all::<Pod>().in_namespace(&id.key.namespace);
+        let nearby = ownership::within_reach(Item::of(job), seen.cluster);
         let failures = self.failures.entry(id.key.clone()).or_default();
         match ownership::claim(job, selector, nearby) {
             Ok(pods) => ownership::if_claimable(

@@ -221,9 +221,9 @@ fn mark_pods(node: &str, seen: &Observed) -> Vec<Step> {
         let note = Note::warning(pod, "NodeNotReady", "Node is not ready");
         Some(Write::UpdateStatus(marked.into()).noting(note))
     };
-    let pods = seen.cluster.all::<Pod>().iter();
-    pods.filter(|pod| pod::node_name(pod) == Some(node) && pod::is_ready(pod))
-        .filter_map(|pod| mark(pod))
+    let pods = seen.cluster.all::<Pod>().on_node(node);
+    pods.filter(|pod| pod::is_ready(pod))
+        .filter_map(mark)
         .collect()
 }
 

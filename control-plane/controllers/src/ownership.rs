@@ -5,7 +5,7 @@
 //! matches. Two controllers with overlapping selectors therefore never fight over an object.
 
 use k8s_openapi::{
-    api::core::v1::ResourceQuota,
+    api::core::v1::{Pod, ResourceQuota},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
 };
 use kube::{Resource, ResourceExt};
@@ -16,6 +16,7 @@ use quorumpi_api::{
 };
 
 use crate::{
+    cluster::Cluster,
     controller::{Change, Wake},
     kind::{Item, Kind, Typed},
     plan::{Object, Plan, Premise, Write},
@@ -62,6 +63,15 @@ pub fn wake_for<K: k8s_openapi::Resource, D: k8s_openapi::Resource>(change: &Cha
         wakes.push(Wake::Every(kind, change.key().namespace));
     }
     wakes
+}
+
+/// The pods that `owner` has or could adopt.
+pub fn within_reach<'a>(
+    owner: Item,
+    cluster: &'a Cluster,
+) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let with = |uid| cluster.all::<Pod>().controlled_by(owner.namespace(), uid);
+    with(Some(owner.uid())).chain(with(None))
 }
 
 /// The candidates that `owner` controls, or else the plan that must settle that first.

@@ -71,7 +71,7 @@ impl<K: Replicated> Controller for Replicas<K> {
         let Some((set, (spec, before))) = set.zip(set.and_then(K::view)) else {
             return Plan::default();
         };
-        let pods = seen.cluster.all::<Pod>().in_namespace(&id.key.namespace);
+        let pods = ownership::within_reach(Item::of(set), seen.cluster);
         let active = pods.filter(|pod| pod::is_active(pod));
         let pods = match ownership::claim(set, &spec.selector, active) {
             Ok(pods) => pods,
@@ -132,13 +132,10 @@ fn crowding<'a>(set: Item, seen: &Observed<'a>) -> HashMap<Option<&'a str>, usiz
         .in_namespace(set.namespace());
     let related =
         sets.filter(|other| parent.is_some() && pod::controller_of(&other.metadata) == parent);
-    let uids: Vec<&str> = related.map(|set| Item::of(set).uid()).collect();
-    let mut crowding = HashMap::new();
-    for pod in seen.cluster.all::<Pod>().in_namespace(set.namespace()) {
-        let owner = pod::controller_of(&pod.metadata);
-        if pod::is_active(pod) && owner.is_some_and(|owner| uids.contains(&owner.uid.as_str())) {
-            *crowding.entry(pod::node_name(pod)).or_default() += 1;
-        }
+    let (all, mut crowding) = (seen.cluster.all::<Pod>(), HashMap::new());
+    let pods = related.flat_map(|it| all.controlled_by(set.namespace(), Some(Item::of(it).uid())));
+    for pod in pods.filter(|pod| pod::is_active(pod)) {
+        *crowding.entry(pod::node_name(pod)).or_default() += 1;
     }
     crowding
 }

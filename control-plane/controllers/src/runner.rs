@@ -156,7 +156,7 @@ async fn drive(controller: &mut dyn Controller, executor: Arc<Executor>, clock: 
                 under_way.push(async move { (id, outcome.await) });
             }
         }
-        // While a snapshot is held, its cache must copy itself to change.
+        // A snapshot would keep alive whatever has changed since.
         drop(cluster);
 
         let timer = queue.next_timer();

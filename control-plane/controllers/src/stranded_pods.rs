@@ -50,12 +50,8 @@ impl Controller for StrandedPods {
         let pods = seen
             .cluster
             .all::<Pod>()
-            .iter()
-            .map(|pod| &**pod)
-            .filter(|pod| {
-                pod::node_name(pod) == Some(&id.key.name)
-                    && pod.metadata.deletion_grace_period_seconds != Some(0)
-            });
+            .on_node(&id.key.name)
+            .filter(|pod| pod.metadata.deletion_grace_period_seconds != Some(0));
         if let Some(node) = seen.cluster.get::<Node>(&id.key) {
             self.due.insert(id.key.clone(), seen.instant);
             if is_ready(node)

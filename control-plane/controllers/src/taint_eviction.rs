@@ -57,9 +57,9 @@ impl Controller for TaintEviction {
         }
 
         let (mut due, mut waits, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-        for pod in seen.cluster.all::<Pod>().iter().map(|pod| &**pod) {
+        for pod in seen.cluster.all::<Pod>().on_node(&id.key.name) {
             let item = Item::of(pod);
-            if pod::node_name(pod) != Some(&id.key.name) || item.is_being_deleted() {
+            if item.is_being_deleted() {
                 continue;
             }
             let began = earlier.get(item.uid()).copied();

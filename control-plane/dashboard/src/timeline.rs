@@ -119,9 +119,15 @@ fn last_onset(moments: &[&Moment]) -> Option<usize> {
     let (mut onset, mut down) = (None::<usize>, BTreeSet::new());
     for (place, moment) in moments.iter().enumerate() {
         let is_new = match moment.what {
-            what if is_pull(what) => down.insert(&moment.board) | true,
+            what if is_pull(what) => {
+                down.insert(&moment.board);
+                true
+            }
             What::Silent | What::NodeNotReady => down.insert(&moment.board),
-            What::Plugged | What::Heard | What::NodeReady => down.remove(&moment.board) & false,
+            What::Plugged | What::Heard | What::NodeReady => {
+                down.remove(&moment.board);
+                false
+            }
             _ => false,
         };
         if is_new && onset.is_none_or(|onset| !are_close(moments[onset], moment)) {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use quorumpi_api::{
     cache::Snapshot,
-    placement::{Ranked, Record, Refused},
+    placement::{ITEMISED, Ranked, Record, Refused},
 };
 
 use crate::{
@@ -25,7 +25,7 @@ pub struct Decision<'a> {
 
 /// The same, with each filter's and each rule's part in it.
 pub(crate) struct Weighing<'s, 'a> {
-    ranked: Vec<(&'s Site<'a>, BTreeMap<String, i64>)>,
+    ranked: Vec<(&'s Site<'a>, score::Points)>,
     pub refused: Vec<(&'s Site<'a>, Objection)>,
 }
 
@@ -41,14 +41,14 @@ pub(crate) fn weigh<'s, 'a>(trial: &Trial<'a>, sites: &'s [Site<'a>]) -> Weighin
     }
     let points = score::points(trial, sites, &feasible);
     let mut ranked = Vec::from_iter(feasible.into_iter().zip(points));
-    ranked.sort_by_key(|(site, points)| {
+    ranked.sort_by_cached_key(|(site, points)| {
         let is_promised = site
             .nominees
             .iter()
             .any(|other| std::ptr::eq(*other, trial.demand.pod));
         (
             !is_promised,
-            Reverse(points.values().sum::<i64>()),
+            Reverse(points.iter().sum::<i64>()),
             site.load.pods,
         )
     });
@@ -60,7 +60,7 @@ impl<'a> Weighing<'_, 'a> {
         let ranked = self
             .ranked
             .iter()
-            .map(|(site, points)| (site.name(), points.values().sum()));
+            .map(|(site, points)| (site.name(), points.iter().sum()));
         let refused = self
             .refused
             .iter()
@@ -74,13 +74,20 @@ impl<'a> Weighing<'_, 'a> {
     pub fn into_record(self) -> Record {
         let mut record = Record::default();
         record.node = self.ranked.first().map(|(site, _)| site.name().into());
-        record
-            .ranked
-            .extend(self.ranked.into_iter().map(|(site, points)| Ranked {
-                node: site.name().into(),
-                score: points.values().sum(),
-                points,
-            }));
+        record.ranked.extend(
+            self.ranked
+                .into_iter()
+                .enumerate()
+                .map(|(place, (site, points))| Ranked {
+                    node: site.name().into(),
+                    score: points.iter().sum(),
+                    points: if place < ITEMISED {
+                        score::itemise(points)
+                    } else {
+                        BTreeMap::new()
+                    },
+                }),
+        );
         record
             .refused
             .extend(self.refused.into_iter().map(|(site, objection)| Refused {

@@ -13,7 +13,7 @@ use quorumpi_api::{
 use crate::{
     neighbours::Neighbours,
     resources::{Demand, Load},
-    site::Site,
+    site::{Site, minds_others},
     spread::Spread,
     volumes::Needs,
 };
@@ -87,10 +87,14 @@ impl<'a> Trial<'a> {
             neighbours: Neighbours::new(demand.pod, namespaces),
             needs: Needs::default(),
         };
+        let minds_others = minds_others(demand.pod);
         for site in sites {
-            site.pods
-                .iter()
-                .for_each(|other| trial.count(other, site, 1));
+            let others = if minds_others {
+                &site.pods
+            } else {
+                &site.choosy
+            };
+            others.iter().for_each(|other| trial.count(other, site, 1));
         }
         trial
     }

@@ -15,7 +15,7 @@ use quorumpi_api::{
 
 use crate::{
     NAME,
-    resources::Load,
+    resources::{Demand, Load},
     site::{Cluster, Site},
     verdict::{Verdict, nominated_node},
 };
@@ -90,7 +90,7 @@ impl Queue {
             .iter()
             .filter(|pod| wants_node(pod) && !self.decided.contains_key(&Key::of(&***pod)))
             .collect();
-        waiting.sort_by_key(|pod| {
+        waiting.sort_by_cached_key(|pod| {
             let created = pod.metadata.creation_timestamp.as_ref();
             (Reverse(pod::priority(pod)), created.map(|time| time.0))
         });
@@ -178,8 +178,10 @@ impl Queue {
                 .iter()
                 .map(|node| Site::from(Load::empty(node))),
         );
+        let mut last: Option<Demand> = None;
         for pod in cluster.pods.iter().filter(|pod| !pod::has_finished(pod)) {
-            let (node, nominee) = match self.decided.get(&Key::of(&**pod)) {
+            let key = pod::node_name(pod).is_none().then(|| Key::of(&**pod));
+            let (node, nominee) = match key.and_then(|key| self.decided.get(&key)) {
                 Some(decided) => (
                     decided.placement.node.as_deref().ok(),
                     decided.nominee.as_deref(),
@@ -191,7 +193,11 @@ impl Queue {
             };
             let find = |name| sites.binary_search_by_key(&name, Site::name).ok();
             match node.or(nominee).and_then(find) {
-                Some(index) if node.is_some() => sites[index].add(pod),
+                Some(index) if node.is_some() => {
+                    let demand = last.map_or_else(|| Demand::of(pod), |last| last.and_then(pod));
+                    sites[index].take(&demand);
+                    last = Some(demand);
+                }
                 Some(index) => sites[index].nominees.push(pod),
                 None => {}
             }

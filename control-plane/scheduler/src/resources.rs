@@ -71,6 +71,25 @@ impl<'a> Demand<'a> {
         }
     }
 
+    /// The same for another pod. One template's pods ask for the same, and are added up once.
+    pub(crate) fn and_then(self, pod: &'a Pod) -> Self {
+        fn needs(pod: &Pod) -> impl Iterator<Item = impl PartialEq> {
+            let of = |is_init| move |it| (is_init, of_container(it));
+            pod.spec.iter().flat_map(move |spec| {
+                let inits = spec.init_containers.iter().flatten().map(of(true));
+                let all = inits.chain(spec.containers.iter().map(of(false)));
+                all.map(|container| (container, &spec.overhead))
+            })
+        }
+        fn of_container(container: &Container) -> impl PartialEq {
+            (&container.resources, &container.restart_policy)
+        }
+        match needs(self.pod).eq(needs(pod)) {
+            true => Self { pod, ..self },
+            false => Self::of(pod),
+        }
+    }
+
     /// The uid of the pod's controller, whose pods are spread over the nodes.
     pub fn owner(&self) -> Option<&'a str> {
         pod::controller_of(&self.pod.metadata).map(|owner| owner.uid.as_str())

@@ -1,14 +1,11 @@
 //! The scheduler's loop: changes in, verdicts out.
 
-use std::{
-    iter,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::{
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
@@ -22,7 +19,10 @@ use quorumpi_api::{
     placement::Journal,
     trace::Mark,
 };
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
 use crate::{
     NAME,
@@ -34,7 +34,10 @@ use crate::{
 };
 
 /// How many decisions may be on their way to the API at once.
-const CONCURRENT_WRITES: usize = 32;
+const CONCURRENT_WRITES: usize = 128;
+/// A round adds up every node's load, however few pods it places. So the next is put off for this
+/// many times as long as that took, and has more to place.
+const REST: u32 = 2;
 
 /// Places pods until the future is dropped. `client` carries the fence of the scheduler's lease.
 pub async fn run(client: Client, caches: Caches, clock: Clock) {
@@ -106,6 +109,7 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
         if news.storage.swap(false, Ordering::SeqCst) {
             queue.unpark_claimants();
         }
+        let began = Instant::now();
         let cluster = Cluster {
             pods: pods.snapshot(),
             nodes: nodes.snapshot(),
@@ -123,20 +127,18 @@ pub async fn run_with_journal(client: Client, caches: Caches, clock: Clock, jour
             let writer = &writer;
             writes.push(async move { (writer.write(&verdict).await, verdict.placement) });
         }
-        // While a snapshot is held, its cache must copy itself to change.
         drop(cluster);
-        tokio::select! {
-            () = news.arrived.notified() => {}
-            // Adding up the nodes' loads is the costly part, so one round refills all free slots.
-            Some(first) = writes.next() => {
-                let more = iter::from_fn(|| writes.next().now_or_never().flatten());
-                for (outcome, placement) in iter::once(first).chain(more) {
-                    match outcome {
-                        Ok(()) => queue.settle(&placement),
-                        Err(_) => queue.retract(&placement),
-                    }
-                }
+        let (rested, mut is_due) = (Instant::now() + began.elapsed() * REST, false);
+        loop {
+            tokio::select! {
+                () = news.arrived.notified(), if !is_due => {}
+                Some((outcome, placement)) = writes.next() => match outcome {
+                    Ok(()) => queue.settle(&placement),
+                    Err(_) => queue.retract(&placement),
+                },
+                () = sleep_until(rested), if is_due && writes.len() < CONCURRENT_WRITES => break,
             }
+            is_due = true;
         }
     }
 }

@@ -34,16 +34,24 @@ const RULES: [(&str, i64, Rule); 6] = [
     ("NodeResourcesBalancedAllocation", 1, balanced),
 ];
 
-/// Each feasible node's weighted points, by rule.
+/// One node's weighted points from each rule, in their order.
+pub(crate) type Points = [i64; RULES.len()];
+
+/// The same, by the rules' names.
+pub(crate) fn itemise(points: Points) -> BTreeMap<String, i64> {
+    RULES.iter().map(|rule| rule.0.into()).zip(points).collect()
+}
+
+/// Each feasible node's points.
 pub(crate) fn points<'a>(
     trial: &Trial<'a>,
     all: &[Site<'a>],
     feasible: &[&Site<'a>],
-) -> Vec<BTreeMap<String, i64>> {
-    let mut table = vec![BTreeMap::new(); feasible.len()];
-    for (name, weight, rule) in RULES {
+) -> Vec<Points> {
+    let mut table = vec![Points::default(); feasible.len()];
+    for (column, (_, weight, rule)) in RULES.into_iter().enumerate() {
         for (row, points) in table.iter_mut().zip(rule(trial, all, feasible)) {
-            row.insert(name.into(), weight * points);
+            row[column] = weight * points;
         }
     }
     table
@@ -58,7 +66,7 @@ pub fn scores(demand: &Demand, loads: &[&Load]) -> Vec<i64> {
         &sites,
         &Vec::from_iter(&sites),
     );
-    table.iter().map(|row| row.values().sum()).collect()
+    table.iter().map(|row| row.iter().sum()).collect()
 }
 
 /// Scales amounts so that `floor` gets no points, and the largest gets full marks.

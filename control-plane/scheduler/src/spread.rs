@@ -216,14 +216,20 @@ fn default_crowding<'a>(pod: &Pod, sites: &[Site<'a>], feasible: &[&Site<'a>]) -
             }
         };
         let domains = BTreeSet::from_iter(feasible.iter().map(|site| domain(site))).len();
-        for (sum, site) in sums
-            .iter_mut()
-            .zip(feasible)
-            .filter(|(_, site)| domain(site).is_some())
-        {
-            let around = sites.iter().filter(|other| domain(other) == domain(site));
-            let siblings = around.filter_map(|other| other.load.replicas.get(owner.uid.as_str()));
-            *sum += crowding(siblings.sum(), domains, max_skew);
+        let mut siblings = HashMap::<_, i64>::new();
+        for site in sites {
+            if let Some(count) = site.load.replicas.get(owner.uid.as_str()) {
+                *siblings.entry(domain(site)).or_default() += count;
+            }
+        }
+        for (sum, site) in sums.iter_mut().zip(feasible) {
+            if let domain @ Some(_) = domain(site) {
+                *sum += crowding(
+                    siblings.get(&domain).copied().unwrap_or(0),
+                    domains,
+                    max_skew,
+                );
+            }
         }
     }
     sums.into_iter().map(Some).collect()

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
-use quorumpi_api::{cache::Key, placement::Record, pod};
+use quorumpi_api::{cache::Key, placement::Record};
 
 use crate::{
     decide::weigh,
@@ -12,7 +12,7 @@ use crate::{
     preempt::{self, Outcome},
     queue::Placement,
     resources::Demand,
-    site::{Cluster, Site},
+    site::{Cluster, Site, minds_others},
     volumes::Needs,
 };
 
@@ -85,10 +85,7 @@ impl Verdict {
     pub fn is_social(&self) -> bool {
         let mut refusals = self.record.refused.iter();
         // Another filter may have spoken first, and these still stand in the way of preemption.
-        let has_rules = |spec: &PodSpec| {
-            spec.topology_spread_constraints.is_some() || pod::affinity_terms(spec).next().is_some()
-        };
-        self.placement.pod.spec.iter().any(has_rules)
+        minds_others(&self.placement.pod)
             || refusals.any(|refusal| SOCIAL.contains(&refusal.filter.as_str()))
     }
 }

@@ -32,6 +32,8 @@ use crate::{Error, listen};
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
 /// A member that has been silent for this long may well be gone, whatever the election timers say.
 const DOUBT: Duration = Duration::from_millis(500);
+/// A little more than the time between a leader's pings.
+const JUST_HEARD: Duration = Duration::from_millis(120);
 
 pub(crate) struct FloatingAddress {
     store: Store,
@@ -84,8 +86,12 @@ impl FloatingAddress {
             .take_while(|m| m.name != status.name)
             .count();
         let rival = self.arp.heard_rival()?;
-        // A follower gives the address up with or without carrier, so it need not ask.
-        let carrier = leader == Leader::Another || self.interface.has_carrier().await?;
+        // A follower gives the address up with or without carrier, and a board that has only just
+        // heard another has it. So neither need ask.
+        let mut others = status.members.iter().filter(|m| m.name != status.name);
+        let carrier = leader == Leader::Another
+            || others.any(|m| m.reachable && m.silent_for < JUST_HEARD)
+            || self.interface.has_carrier().await?;
         match self.rule.decide(
             Observation {
                 carrier,

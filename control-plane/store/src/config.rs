@@ -20,6 +20,10 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const HISTORY_BYTES: usize = 16 << 20;
 /// A snapshot is taken early once this many bytes have been logged since the last.
 pub(crate) const SNAPSHOT_AFTER_BYTES: usize = 16 << 20;
+/// What an entry counts for towards that, beyond its key and value.
+pub(crate) const ENTRY_BYTES: usize = 256;
+/// A state larger than this is not written out until the log has grown to half its size.
+pub(crate) const SMALL_STATE_BYTES: usize = 1 << 20;
 /// One message to a follower carries entries until they pass this size.
 pub(crate) const APPEND_BYTES: usize = 1 << 20;
 /// The largest message between members, and so the largest snapshot that can be sent.
@@ -43,7 +47,7 @@ pub struct Config {
     pub timers: Timers,
     /// How many changes are kept for watchers to resume from.
     pub history_events: usize,
-    /// How many log entries pass between snapshots. The log is compacted after each.
+    /// How many log entries pass between snapshots of a small state. The log is compacted after each.
     pub snapshot_every: u64,
 }
 
@@ -70,7 +74,7 @@ pub struct Tls {
 /// How quickly failure is noticed.
 #[derive(Clone, Copy, Debug)]
 pub struct Timers {
-    /// The time between pings.
+    /// The time between a follower's pings of its leader.
     pub heartbeat: Duration,
     /// How long a leader may be silent if its kernel does not answer either.
     pub election_if_dead: Duration,
@@ -88,7 +92,12 @@ impl Timers {
     /// but an emulated one can take a hundred. A probe that fails costs two TLS handshakes, which
     /// make a slow board slower, so the wait is as long as the election timer allows.
     pub(crate) fn probe_wait(&self) -> Duration {
-        self.election_if_dead / 3
+        (self.election_if_dead / 3).max(self.heartbeat)
+    }
+
+    /// How long a ping may go unanswered before the probe begins. A probe that succeeds costs little.
+    pub(crate) fn overdue(&self) -> Duration {
+        (self.election_if_dead / 5).min(self.heartbeat)
     }
 }
 
@@ -107,7 +116,7 @@ impl Config {
             tls: None,
             timers: Timers {
                 heartbeat: Duration::from_millis(50),
-                election_if_dead: Duration::from_millis(180),
+                election_if_dead: Duration::from_millis(120),
                 election_if_alive: Duration::from_secs(2),
             },
             history_events: 10_000,

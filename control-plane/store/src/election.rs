@@ -8,7 +8,7 @@
 //! So a member that has no live leader (see `contacts`) first *canvasses* the others, which is
 //! Raft's pre-vote. Only if a majority has lost its leader too does it raise the term. A member
 //! that was merely unplugged is refused, and the leader stays. Each election that fails doubles the
-//! time that the next is given.
+//! time that the next is given, and a member with a slow card allows for its syncs from the first.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -25,6 +25,8 @@ use crate::{
 const CANVASS_TIMEOUT: Duration = Duration::from_millis(500);
 /// The time that the first election is given, and that the last of many is.
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(300), Duration::from_secs(5));
+/// How many syncs an election waits for: the candidate's vote, a voter's, and the result.
+const SYNCS: u32 = 3;
 
 /// "Would you vote for me?"
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -57,12 +59,12 @@ impl Campaign {
         yes
     }
 
-    /// Makes room for an election, unless one is under way.
-    pub fn begin_election(&mut self, now: Instant) -> bool {
+    /// Makes room for an election, unless one is under way. `sync` is how long this member's take.
+    pub fn begin_election(&mut self, now: Instant, sync: Duration) -> bool {
         if self.is_waiting(now) {
             return false;
         }
-        let patience = (PATIENCE.0 * (1 << self.attempts.min(8))).min(PATIENCE.1);
+        let patience = (PATIENCE.0 * (1 << self.attempts.min(8)) + sync * SYNCS).min(PATIENCE.1);
         self.wait_until = Some(now + patience.mul_f32(1.0 + fastrand::f32() / 4.0));
         self.attempts += 1;
         true
@@ -104,11 +106,11 @@ async fn stand(member: &Member, raft: &Raft, own: MemberId) {
         campaign.active = true;
         campaign.canvassing = true;
     }
-    let supported = canvass(member, own).await;
+    let (supported, sync) = (canvass(member, own).await, member.gauge.sync_time());
     {
         let mut campaign = member.campaign.lock();
         let gave_way = !std::mem::take(&mut campaign.canvassing);
-        if gave_way || !(supported && campaign.begin_election(Instant::now())) {
+        if gave_way || !(supported && campaign.begin_election(Instant::now(), sync)) {
             return;
         }
     }
@@ -184,10 +186,19 @@ mod tests {
     fn each_failed_election_gives_the_next_more_time() {
         let (mut campaign, mut now) = (Campaign::default(), Instant::now());
         for attempt in 0..4 {
-            assert!(campaign.begin_election(now));
+            assert!(campaign.begin_election(now, Duration::ZERO));
             let patience = PATIENCE.0 * (1 << attempt);
-            assert!(!campaign.begin_election(now + patience.mul_f32(0.99)));
+            assert!(!campaign.begin_election(now + patience.mul_f32(0.99), Duration::ZERO));
             now += patience.mul_f32(1.26);
         }
+    }
+
+    #[test]
+    fn a_slow_card_gives_even_the_first_election_time_for_its_syncs() {
+        let (mut campaign, now, sync) =
+            (Campaign::default(), Instant::now(), Duration::from_secs(1));
+        assert!(campaign.begin_election(now, sync));
+        assert!(!campaign.begin_election(now + sync * 3, sync));
+        assert!(campaign.begin_election(now + sync * 5, sync));
     }
 }

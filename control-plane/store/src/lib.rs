@@ -9,6 +9,7 @@
 //! | `model`, `state` | what is stored, and the pure state machine |
 //! | `store`, `watch` | what callers use |
 //! | `replica`, `proposals` | applying the log, and telling each writer its write's fate |
+//! | `reads` | one question to the leader for many readers |
 //! | `member`, `contacts`, `pace` | who is alive, who leads, and whether this member keeps up |
 //! | `election` | when to replace the leader |
 //! | `roster`, `changes`, `steward` | who the members are, and how the leader changes that |
@@ -51,6 +52,7 @@ mod peer;
 mod proposals;
 mod quota;
 mod raft;
+mod reads;
 mod recovery;
 mod replica;
 mod roster;

@@ -8,6 +8,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     audit::{Digest, Digests},
+    config::{ENTRY_BYTES, SMALL_STATE_BYTES, SNAPSHOT_AFTER_BYTES},
     identity::ClusterId,
     proposals::Proposals,
     raft::{LogEntry, LogId, MemberId, SnapshotMeta, snapshot::Contents},
@@ -17,7 +18,7 @@ use crate::{
 
 pub(crate) struct Replica {
     applied: RwLock<Applied>,
-    /// The last entry applied. Watchers and readers sleep on this.
+    /// The last entry applied. Readers sleep on this.
     position: watch::Sender<Option<LogId>>,
     pub proposals: Proposals,
 }
@@ -42,6 +43,13 @@ impl Applied {
     pub fn earliest_now(&self) -> SystemTime {
         let (time, learnt) = self.logged_time;
         time.checked_add(learnt.elapsed()).unwrap_or(time)
+    }
+
+    /// Whether the log has grown enough to pay for writing out the whole state.
+    pub fn is_worth_a_snapshot(&self) -> bool {
+        let state = self.state.bytes();
+        state <= SMALL_STATE_BYTES
+            || self.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES.min(state / 2)
     }
 
     fn note_digest(&mut self) {
@@ -101,7 +109,7 @@ impl Replica {
                 if proposal.time > applied.earliest_now() {
                     applied.logged_time = (proposal.time, Instant::now());
                 }
-                applied.bytes_since_snapshot += proposal.command.size();
+                applied.bytes_since_snapshot += proposal.command.size() + ENTRY_BYTES;
                 let breaks_history = matches!(proposal.command, Command::Restore { .. });
                 let result = applied.state.apply(proposal.command).map(|events| {
                     let revision = applied.state.revision();

@@ -26,6 +26,7 @@ use crate::{
     peer::{self, Peers, Request, Response},
     proposals,
     raft::{MemberId, Term},
+    reads::Reads,
     replica::Replica,
     startup::{self, Files},
     state::Command,
@@ -39,6 +40,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct Store {
     pub(crate) member: Arc<Member>,
+    reads: Reads,
     tasks: Tasks,
     _stop_on_drop: Arc<DropGuard>,
 }
@@ -84,11 +86,14 @@ impl Store {
             (None, None) => tasks.seek_seat(files.machine, orders),
         }
         tasks.spawn(member.clone().observe());
+        let (reads, serve_reads) = Reads::new(member.clone());
+        tasks.spawn(serve_reads);
         if let Some(listener) = listener {
             tasks.spawn(listener.serve(member.clone()));
         }
         Ok(Self {
             member,
+            reads,
             tasks,
             _stop_on_drop: stop_on_drop,
         })
@@ -111,11 +116,8 @@ impl Store {
     /// The leader checks with a majority that it still leads, and says how far its log is
     /// committed. This member then waits until it has applied that much.
     pub async fn read(&self) -> Result<View, Error> {
-        let caught_up = |(leader, _)| async move {
-            let Ok(Response::ReadIndex(index)) = self.member.ask(leader, Request::ReadIndex).await
-            else {
-                return None;
-            };
+        let caught_up = |_| async move {
+            let index = self.reads.index().await?;
             let mut position = self.member.replica.position();
             let reached = position.wait_for(|id| id.is_some_and(|id| id.index >= index));
             reached.await.ok().map(drop)

@@ -22,12 +22,23 @@ impl Timers {
         next_multiple(self.tick()).await;
     }
 
+    /// Waits for the next of some ticks that are at most `period` apart, and about that.
+    pub async fn next_tick_of(&self, period: Duration) {
+        let spare = Duration::from_nanos_u128(period.as_nanos() % self.tick().as_nanos());
+        next_multiple(if spare < period {
+            period - spare
+        } else {
+            period
+        })
+        .await;
+    }
+
     pub(crate) async fn next_heartbeat(&self) {
         next_multiple(self.heartbeat).await;
     }
 }
 
-async fn next_multiple(period: Duration) {
+pub(crate) async fn next_multiple(period: Duration) {
     let (origin, now) = (host::origin(), Instant::now());
     let past = (now - origin).as_nanos().checked_rem(period.as_nanos());
     sleep_until(now + period - Duration::from_nanos_u128(past.unwrap_or(0))).await;

@@ -53,7 +53,7 @@ fn lab_with_a_client() -> (Lab, Pod) {
 }
 
 #[test]
-#[ignore = "a measurement; run it with `make bench`"]
+#[ignore = "a measurement; run it with `make bench-outages`"]
 fn a_services_failures_end_within_4_s_of_a_workers_power_pull() {
     let (lab, client) = lab_with_a_client();
     let hello = lab.cluster_ip("hello");
@@ -81,7 +81,7 @@ fn a_services_failures_end_within_4_s_of_a_workers_power_pull() {
 }
 
 #[test]
-#[ignore = "a measurement; run it with `make bench`"]
+#[ignore = "a measurement; run it with `make bench-outages`"]
 fn ingress_and_dns_answer_within_2_s_of_losing_their_board_or_agent() {
     let (lab, client) = lab_with_a_client();
     let kill_agent = |board: &str| signal(lab.board(board).agent(), Signal::SIGKILL);
@@ -114,7 +114,7 @@ fn ingress_and_dns_answer_within_2_s_of_losing_their_board_or_agent() {
 }
 
 #[test]
-#[ignore = "it needs an idle machine; run it with `make bench`"]
+#[ignore = "it needs an idle machine; run it with `make bench-outages`"]
 fn no_request_fails_with_the_default_timing_and_the_example_as_it_is() {
     println!(
         "{} calls, of which none failed",

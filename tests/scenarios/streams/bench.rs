@@ -10,7 +10,7 @@ use crate::harness::Lab;
 const MEBIBYTES: u32 = 256;
 
 #[test]
-#[ignore = "a measurement; run it with `make bench`"]
+#[ignore = "a measurement; run it with `make bench-outages`"]
 fn exec() {
     let lab = Lab::up("");
     lab.start_pods(&[idle("shell", json!({}))]);

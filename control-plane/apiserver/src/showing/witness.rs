@@ -2,7 +2,7 @@
 
 use quorumpi_api::{
     chronicle::{self, What},
-    pod::DISRUPTION_TARGET,
+    pod::{DISRUPTION_TARGET, controller_of},
     trace::Mark,
 };
 use quorumpi_store::Revision;
@@ -64,8 +64,7 @@ fn note_pod(new: &Object, old: &Object) {
         _ if turned("Ready").is_some() => What::PodReady,
         _ => return,
     };
-    let mut owners = new.metadata.owner_references.iter().flatten();
-    let owner = owners.find(|owner| owner.controller == Some(true));
+    let owner = controller_of(&new.metadata);
     let owner = owner.map_or("", |it| &it.uid[..it.uid.floor_char_boundary(8)]);
     chronicle::note(what, new.spec("nodeName").as_str().unwrap_or(""), owner);
 }

@@ -4,6 +4,7 @@
 //! state is linearizable.
 
 pub mod delete;
+mod memo;
 pub mod read;
 pub mod watch;
 pub mod write;

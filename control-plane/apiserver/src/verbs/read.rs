@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     call::Call,
     error::{ApiError, Result},
-    kinds::{LEASES, Resource},
+    kinds::{LEASES, Resource, Selectable},
     object::peek,
     output::{self, Encoder, Response},
 };
@@ -56,18 +56,22 @@ impl Filter {
     }
 
     pub fn matches(&self, entry: &Entry) -> Result<bool> {
+        self.matches_by(entry, |field| text_of(entry, field))
+    }
+
+    /// The same, for a caller who has a quicker way to an entry's fields than [`text_of`].
+    pub fn matches_by(
+        &self,
+        entry: &Entry,
+        text: impl Fn(&Selectable) -> Result<String>,
+    ) -> Result<bool> {
         let mut values = BTreeMap::new();
         for field in self
             .fields
             .fields()
             .filter_map(|name| self.resource.field(name))
         {
-            let text = match peek(&entry.value, field.path)? {
-                Some(Value::String(text)) => text,
-                Some(other) => other.to_string(),
-                None => field.unset.into(),
-            };
-            values.insert(field.name, text);
+            values.insert(field.name, text(field)?);
         }
         if !self
             .fields
@@ -93,6 +97,15 @@ impl Filter {
         }
         Ok(Listing { revision, entries })
     }
+}
+
+/// A field, as a selector sees it.
+pub fn text_of(entry: &Entry, field: &Selectable) -> Result<String> {
+    Ok(match peek(&entry.value, field.path)? {
+        Some(Value::String(text)) => text,
+        Some(other) => other.to_string(),
+        None => field.unset.into(),
+    })
 }
 
 /// Where the next page of a list begins. It travels as the `continue` token.

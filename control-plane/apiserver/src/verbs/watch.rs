@@ -5,18 +5,29 @@
 //! starts or stops matching the selectors is reported as added or deleted.
 //!
 //! Lines are made only as the client takes them. One that falls behind the store's history gets a
-//! 410 and lists again, so a slow client costs the server no memory.
+//! 410 and lists again, so a slow client costs the server no memory. The first watcher to come to a
+//! change looks into it and encodes it, and the others use what that one made.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use axum::body::Body;
+use bytes::Bytes;
 use futures::{FutureExt, stream};
 use http::StatusCode;
+use quorumpi_api::metrics::{self, IntCounterVec};
 use quorumpi_store::{Entry, Event, Revision, Watch};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::read::{Filter, asked_revision};
+use super::{
+    memo::Memo,
+    read::{Filter, asked_revision, text_of},
+};
 use crate::{
     Server,
     auth::{self, User},
@@ -25,12 +36,42 @@ use crate::{
     error::{ApiError, Result},
     kinds::DEFINITIONS,
     limits::{BOOKMARK_INTERVAL, MAX_WATCH_TIME},
-    output::{self, Encoder, Response},
+    output::{self, Encoder, Format, Response},
     share::{self, Share},
 };
 
+/// Lines that are ready together are sent together, until they pass this size.
+const CHUNK_BYTES: usize = 32 << 10;
+
+static ENCODINGS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Changes encoded for watchers. One encoding serves all who want the same form.";
+    metrics::counter("quorumpi_watch_encodings_total", help, &[])
+});
+
+/// What all of a server's watchers have made of the latest changes.
+#[derive(Default)]
+pub struct Shared {
+    /// By the change's revision, whether it is the state after it, and the field's path.
+    fields: Memo<(Revision, bool, &'static str), String>,
+    lines: Memo<Wording, Bytes>,
+}
+
+/// All that a change's line depends on.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+struct Wording {
+    revision: Revision,
+    event_type: &'static str,
+    api_version: &'static str,
+    format: Format,
+    /// The time, for a table, since that shows ages.
+    second: Option<i64>,
+}
+
 /// What is waiting to be sent.
 enum Item {
+    /// An object that was there when the watch began.
+    Existing(Arc<Entry>),
+    Failure(ApiError),
     Change(Event),
     Bookmark {
         revision: Revision,
@@ -57,16 +98,10 @@ struct Watcher {
 
 pub fn watch(call: &Call) -> Result<Response> {
     let body = match Watcher::start(call) {
-        Ok(watcher) => Body::from_stream(stream::unfold(Some(watcher), |watcher| async {
-            let mut watcher = watcher?;
+        Ok(watcher) => Body::from_stream(stream::unfold(Box::new(watcher), |mut watcher| {
             share::pace(watcher.share.clone(), async move {
-                let (line, rest) = match watcher.next_line().await {
-                    Ok(line) => (line?, Some(watcher)),
-                    Err(error) => (error_line(&error), None),
-                };
-                Some((Ok::<_, Infallible>(line), rest))
+                Some((Ok::<_, Infallible>(watcher.next_lines().await?), watcher))
             })
-            .await
         })),
         // Clients look for these inside the stream, and list again on a 410.
         Err(error) if matches!(error.code, StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT) => {
@@ -77,7 +112,7 @@ pub fn watch(call: &Call) -> Result<Response> {
     Ok(output::json(StatusCode::OK, body))
 }
 
-fn line(event_type: &str, object: &[u8]) -> Vec<u8> {
+fn line(event_type: &str, object: &[u8]) -> Bytes {
     [
         br#"{"type":""#,
         event_type.as_bytes(),
@@ -86,9 +121,10 @@ fn line(event_type: &str, object: &[u8]) -> Vec<u8> {
         b"}\n",
     ]
     .concat()
+    .into()
 }
 
-fn error_line(error: &ApiError) -> Vec<u8> {
+fn error_line(error: &ApiError) -> Bytes {
     line("ERROR", error.status().to_string().as_bytes())
 }
 
@@ -110,12 +146,7 @@ impl Watcher {
         let mut queue = VecDeque::new();
         let after = if send_initial.unwrap_or(asked.is_none()) {
             let listing = store.local().list(&filter.prefix);
-            let added = |entry: Arc<Entry>| Event {
-                revision: entry.revision,
-                before: None,
-                after: Some(entry),
-            };
-            queue.extend(listing.entries.into_iter().map(added).map(Item::Change));
+            queue.extend(listing.entries.into_iter().map(Item::Existing));
             listing.revision
         } else {
             asked.unwrap_or_else(|| store.local().revision())
@@ -156,34 +187,56 @@ impl Watcher {
         })
     }
 
-    /// Waits for the next line. There is none once the watch's time is up.
-    async fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
+    /// Waits for some lines. There are none once the watch has ended.
+    async fn next_lines(&mut self) -> Option<Bytes> {
         loop {
-            while let Some(item) = self.queue.pop_front() {
-                if let Some(line) = self.encode(item)? {
-                    return Ok(Some(line));
+            let (mut lines, mut bytes) = (Vec::new(), 0);
+            while bytes < CHUNK_BYTES
+                && let Some(item) = self.queue.pop_front()
+            {
+                match self.encode(item) {
+                    Ok(Some(line)) => {
+                        bytes += line.len();
+                        lines.push(line);
+                    }
+                    Ok(None) => {}
+                    Err(error) => self.fail(error),
                 }
             }
-            let Some(deadline) = self.deadline else {
-                return Ok(None);
-            };
-            tokio::select! {
-                events = self.changes.next() => {
-                    auth::check_standing(&self.server, &self.user)?;
-                    self.queue.extend(events?.into_iter().map(Item::Change));
-                    self.follow_definition()?;
-                }
-                changed = next_change(&mut self.definition) => {
-                    changed?;
-                    self.follow_definition()?;
-                }
-                () = sleep_until(deadline) => {
-                    self.deadline = None;
-                    self.queue_bookmark();
-                }
-                () = sleep_until(self.next_bookmark), if self.bookmarked.is_some() => self.queue_bookmark(),
+            match lines.len() {
+                0 => {}
+                1 => return lines.pop(),
+                _ => return Some(lines.concat().into()),
+            }
+            if let Err(error) = self.wait(self.deadline?).await {
+                self.fail(error);
             }
         }
+    }
+
+    fn fail(&mut self, error: ApiError) {
+        (self.queue, self.deadline) = ([Item::Failure(error)].into(), None);
+    }
+
+    /// Waits until something happens, and queues what follows from it.
+    async fn wait(&mut self, deadline: Instant) -> Result<()> {
+        tokio::select! {
+            events = self.changes.next() => {
+                auth::check_standing(&self.server, &self.user)?;
+                self.queue.extend(events?.into_iter().map(Item::Change));
+                self.follow_definition()?;
+            }
+            changed = next_change(&mut self.definition) => {
+                changed?;
+                self.follow_definition()?;
+            }
+            () = sleep_until(deadline) => {
+                self.deadline = None;
+                self.queue_bookmark();
+            }
+            () = sleep_until(self.next_bookmark), if self.bookmarked.is_some() => self.queue_bookmark(),
+        }
+        Ok(())
     }
 
     /// Takes up any change to a custom kind's definition, and ends once there is none.
@@ -222,9 +275,15 @@ impl Watcher {
         }
     }
 
-    fn encode(&mut self, item: Item) -> Result<Option<Vec<u8>>> {
-        let event = match item {
-            Item::Change(event) => event,
+    fn encode(&mut self, item: Item) -> Result<Option<Bytes>> {
+        Ok(match item {
+            Item::Change(event) => self.encode_change(event)?,
+            Item::Existing(entry) if !self.filter.matches(&entry)? => None,
+            Item::Existing(entry) => {
+                self.note_the_time();
+                Some(line("ADDED", &self.encoder.entry(&entry)?))
+            }
+            Item::Failure(error) => Some(error_line(&error)),
             Item::Bookmark {
                 revision,
                 ends_initial_events,
@@ -234,28 +293,53 @@ impl Watcher {
                     metadata["annotations"] = json!({"k8s.io/initial-events-end": "true"});
                 }
                 let object = self.encoder.blank(metadata).to_string();
-                return Ok(Some(line("BOOKMARK", object.as_bytes())));
+                Some(line("BOOKMARK", object.as_bytes()))
             }
+        })
+    }
+
+    fn encode_change(&mut self, event: Event) -> Result<Option<Bytes>> {
+        let revision = event.revision;
+        let visible = |entry: Option<Arc<Entry>>, is_after| -> Result<_> {
+            let Some(entry) = entry else { return Ok(None) };
+            let matches = self.filter.matches_by(&entry, |field| {
+                let fields = &self.server.watchers.fields;
+                fields.get((revision, is_after, field.path), || text_of(&entry, field))
+            });
+            Ok(matches?.then_some(entry))
         };
-        let visible = |entry: Option<Arc<Entry>>| -> Result<_> {
-            Ok(match entry {
-                Some(entry) if self.filter.matches(&entry)? => Some(entry),
-                _ => None,
-            })
-        };
-        let (event_type, entry) = match (visible(event.before)?, visible(event.after)?) {
+        let (event_type, entry) = match (visible(event.before, false)?, visible(event.after, true)?)
+        {
             (None, None) => return Ok(None),
             (None, Some(after)) => ("ADDED", after),
             (Some(_), Some(after)) => ("MODIFIED", after),
             (Some(before), None) => (
                 "DELETED",
                 Arc::new(Entry {
-                    revision: event.revision,
+                    revision,
                     ..Entry::clone(&before)
                 }),
             ),
         };
-        self.encoder.now = self.server.now();
-        Ok(Some(line(event_type, &self.encoder.entry(&entry)?)))
+        let wording = Wording {
+            revision,
+            event_type,
+            api_version: self.encoder.resource.api_version,
+            format: self.encoder.format,
+            second: self.note_the_time(),
+        };
+        let encode = || {
+            ENCODINGS.with_label_values::<&str>(&[]).inc();
+            Ok(line(event_type, &self.encoder.entry(&entry)?))
+        };
+        self.server.watchers.lines.get(wording, encode).map(Some)
+    }
+
+    /// Brings a table's idea of the time up to date, and gives it in seconds.
+    fn note_the_time(&mut self) -> Option<i64> {
+        matches!(self.encoder.format, Format::Table(_)).then(|| {
+            self.encoder.now = self.server.now();
+            self.encoder.now.as_second()
+        })
     }
 }

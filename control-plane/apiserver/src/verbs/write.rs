@@ -58,19 +58,20 @@ async fn insert(call: &Call, given: Object) -> Result<Response> {
             }
             return Err(ApiError::already_exists(resource, object.name()));
         }
-        let write = Write::new(key, Change::Put(object.to_stored()?), None);
-        match turn::commit(call, &object, None, Write { guards, ..write }).await? {
+        let stored = object.to_stored()?;
+        let write = Write::new(key, Change::Put(stored.clone()), None);
+        let json = match turn::commit(call, &object, None, Write { guards, ..write }).await? {
             Commit::Done(revision) => {
                 witness::stored(call, &object, None, revision);
                 object.metadata.resource_version = Some(revision.to_string());
+                let encoder = Encoder::new(call);
+                let copy = encoder.copy(&stored, revision);
+                copy.map_or_else(|| encoder.object(&object), Ok)?
             }
-            Commit::Rehearsed => {}
+            Commit::Rehearsed => Encoder::new(call).object(&object)?,
             Commit::Overtaken => continue,
-        }
-        return Ok(output::json(
-            StatusCode::CREATED,
-            Encoder::new(call).object(&object)?,
-        ));
+        };
+        return Ok(output::json(StatusCode::CREATED, json));
     }
     Err(call.too_contended())
 }

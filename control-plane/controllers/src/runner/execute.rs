@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// How many writes of one batch may be on their way at once.
-const CONCURRENT_WRITES: usize = 32;
+const CONCURRENT_WRITES: usize = 64;
 /// How long a cache may take to show a write before it is made to list again.
 const CATCH_UP: Duration = Duration::from_secs(2);
 

@@ -23,6 +23,11 @@ pub(crate) async fn answer(member: &Member, request: Request) -> Response {
     })
 }
 
+fn make_room_for_election(member: &Member) {
+    let sync = member.gauge.sync_time();
+    member.campaign.lock().begin_election(Instant::now(), sync);
+}
+
 async fn try_answer(
     member: &Member,
     request: Request,
@@ -38,7 +43,7 @@ async fn try_answer(
         }
         Request::Vote(mut request) => {
             if member.leader().is_none() || request.leadership_transfer {
-                member.campaign.lock().begin_election(Instant::now());
+                make_room_for_election(member);
             }
             // openraft refuses votes for a whole election time-out after it last heard a leader,
             // unless that leader handed over. The canvass has already done that job, and sooner.
@@ -93,7 +98,7 @@ async fn try_answer(
         }
         Request::Renewals => Response::Renewals(member.keeper.lock().renewals()),
         Request::Transfer(request) => {
-            member.campaign.lock().begin_election(Instant::now());
+            make_room_for_election(member);
             Response::Transfer(
                 raft::call(raft, async move |raft| {
                     raft.handle_transfer_leader(request).await

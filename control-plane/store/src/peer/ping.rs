@@ -13,14 +13,17 @@ use crate::{
     contacts::Pong,
     host,
     identity::Seat,
-    member::Member,
+    member::{Member, Outlook},
     raft::{MemberId, Raft},
+    tick::next_multiple,
 };
 
 /// How long a ping waits on a board whose kernel answers.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many times as often members ping while there is no leader, so that a new one is known at once.
 const EAGERNESS: u32 = 5;
+/// The time between one follower's pings of another, unless the heartbeat is slower still.
+const BETWEEN_FOLLOWERS: Duration = Duration::from_millis(250);
 
 /// Keeps a link up to each member on the roster, and the member's contacts current.
 pub(crate) async fn keep_in_touch(member: Arc<Member>, raft: Raft, seat: Seat) {
@@ -134,12 +137,25 @@ async fn ping(member: &Member, id: MemberId, links: &Links) {
             }
         }
         let seen = *outlook.borrow_and_update();
-        let eager = seen.leader.is_none() && !seen.refusing;
         tokio::select! {
-            () = sleep(member.config.timers.heartbeat / if eager { EAGERNESS } else { 1 }) => {}
+            () = rest(member, id, seen, last.is_some()) => {}
             _ = outlook.changed() => {}
         }
     }
+}
+
+/// Waits until the next ping is due. Only the loss of a leader must be noticed at once.
+async fn rest(member: &Member, id: MemberId, seen: Outlook, has_answered: bool) {
+    let timers = member.config.timers;
+    let period = match seen.leader {
+        None if !seen.refusing => return sleep(timers.heartbeat / EAGERNESS).await,
+        Some((leader, _)) if has_answered && leader != id => match member.id() == Some(leader) {
+            true => timers.confirmation() / 3,
+            false => BETWEEN_FOLLOWERS.max(timers.heartbeat),
+        },
+        _ => timers.heartbeat,
+    };
+    next_multiple(period).await;
 }
 
 fn announce(links: &Links) {
@@ -157,7 +173,7 @@ fn announce(links: &Links) {
 
 /// Runs beside a ping. Once the answer is overdue, it probes until the kernel is silent too.
 async fn until_dead(member: &Member, id: MemberId, links: &Links) {
-    sleep(member.config.timers.heartbeat).await;
+    sleep(member.config.timers.overdue()).await;
     while probe(member, id, links).await {
         sleep(member.config.timers.heartbeat * 2).await;
     }

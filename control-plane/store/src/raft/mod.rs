@@ -88,7 +88,8 @@ fn settings(config: &Config) -> openraft::Config {
         // Failure is detected by `contacts`, and elections are started by `election`. openraft's
         // own heartbeats, which confirm reads, and its votes do wait behind a disk, for this long.
         enable_elect: false,
-        heartbeat_interval: 250,
+        // A read sends one at once, so this only keeps an idle leader's right to write fresh.
+        heartbeat_interval: 1000,
         election_timeout_min: 5000,
         election_timeout_max: 5001,
         install_snapshot_timeout: 120_000,

@@ -67,8 +67,7 @@ pub async fn build(server: &Server, user: &User, target: &str) -> Result<Trace> 
 
 /// The Deployment or ReplicaSet that controls an object.
 pub fn owner(server: &Server, object: &ObjectMeta) -> Option<Arc<Entry>> {
-    let mut owners = object.owner_references.iter().flatten();
-    let owner = owners.find(|owner| owner.controller == Some(true))?;
+    let owner = quorumpi_api::pod::controller_of(object)?;
     let kinds = [&DEPLOYMENTS, &REPLICA_SETS];
     let resource = kinds.into_iter().find(|it| it.kind == owner.kind)?;
     let key = resource.key(object.namespace.as_deref()?, &owner.name);
