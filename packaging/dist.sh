@@ -45,7 +45,7 @@ release() {
     esac
 }
 
-scripts/cross.sh "$arch" build --release --package quorumpi
+CARGO_PROFILE_RELEASE_STRIP=true scripts/cross.sh "$arch" build --release --package quorumpi
 
 # The last folder stays whole until this one is.
 draft="dist/.$arch.draft"

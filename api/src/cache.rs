@@ -68,6 +68,8 @@ struct Shared<K> {
     state: watch::Sender<State<K>>,
     /// How many relists have been asked for. The first list counts as one.
     relists_asked: watch::Sender<u64>,
+    /// See [`Caches::lean`].
+    is_lean: bool,
 }
 
 struct State<K> {
@@ -100,7 +102,12 @@ impl<K: Cacheable> Cache<K> {
 
     /// Starts following the objects at a URL's path, which need only have the shape of a `K`.
     pub fn start_at(client: Client, path: String, fields: Option<String>) -> Self {
+        Self::follow(client, path, fields, false)
+    }
+
+    fn follow(client: Client, path: String, fields: Option<String>, is_lean: bool) -> Self {
         let shared = Arc::new(Shared {
+            is_lean,
             state: watch::Sender::new(State {
                 snapshot: Snapshot::default(),
                 relists_done: 0,
@@ -239,6 +246,7 @@ impl Subscription {
 #[derive(Clone)]
 pub struct Caches {
     client: Client,
+    is_lean: bool,
     running: Arc<Mutex<HashMap<TypeId, Weak<dyn Any + Send + Sync>>>>,
 }
 
@@ -247,7 +255,18 @@ impl Caches {
     pub fn new(client: Client) -> Self {
         Self {
             client,
+            is_lean: false,
             running: Arc::default(),
+        }
+    }
+
+    /// The same, but pods lack their projected volumes. Nearly every pod has one, for its token. It
+    /// is a third of the pod's memory, and only an agent has a use for it. Of such a pod only the
+    /// status may be written back.
+    pub fn lean(client: Client) -> Self {
+        Self {
+            is_lean: true,
+            ..Self::new(client)
         }
     }
 
@@ -258,7 +277,12 @@ impl Caches {
         if let Some(Ok(cache)) = known.map(Arc::downcast) {
             return Cache(cache);
         }
-        let cache = Cache::<K>::start(self.client.clone(), Scope::default());
+        let cache = Cache::<K>::follow(
+            self.client.clone(),
+            K::url_path(&(), None),
+            None,
+            self.is_lean,
+        );
         let weak = Arc::downgrade(&cache.0);
         running.insert(TypeId::of::<K>(), weak);
         cache

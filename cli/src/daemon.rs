@@ -1,5 +1,6 @@
 //! What the three daemons' `main`s share: arguments, the release to run, logging, the watchdog and stopping on a signal.
 
+mod heap;
 mod journal;
 pub(crate) mod launch;
 mod watchdog;
@@ -126,6 +127,7 @@ where
                     stopped.map_err(|error| anyhow!("{error}"))
                 }
                 never = watchdog::reassure() => match never {},
+                never = heap::keep_trim() => match never {},
             }
         });
         runtime.shutdown_timeout(EXIT_GRACE);

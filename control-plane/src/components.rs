@@ -48,7 +48,7 @@ impl Components {
     /// Runs each whenever this board holds its lease, for ever.
     pub async fn run(&self) {
         let Self { server, clock, .. } = self;
-        let caches = Caches::new(server.client(&self.manager.user(), None));
+        let caches = Caches::lean(server.client(&self.manager.user(), None));
         server.bootstrap().await;
         tokio::join!(
             self.scheduler

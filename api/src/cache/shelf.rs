@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 
 use super::{Cacheable, Key, Shared, State, revision_of};
@@ -46,7 +47,10 @@ impl<K: Cacheable> Shelf for Shared<K> {
         let mut object: K = serde_json::from_str(json)?;
         // Often the larger half of an object, and of no use to those who cache it.
         object.meta_mut().managed_fields = None;
-        // A parsed list has room for four items, and a clone for just what it has. A pod shrinks to a third.
+        if self.is_lean {
+            slim(&mut object);
+        }
+        // A parsed list has room for four items, and a clone for just what it has.
         Ok((Arc::new(object.clone()), revision_of(object.meta())))
     }
 
@@ -86,6 +90,15 @@ impl<K: Cacheable> Shelf for Shared<K> {
             state.snapshot.revision = revision;
             state.relists_done = ticket;
         });
+    }
+}
+
+fn slim(object: &mut dyn Any) {
+    let spec = object
+        .downcast_mut::<Pod>()
+        .and_then(|pod| pod.spec.as_mut());
+    if let Some(volumes) = spec.and_then(|spec| spec.volumes.as_mut()) {
+        volumes.retain(|volume| volume.projected.is_none());
     }
 }
 

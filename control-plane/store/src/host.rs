@@ -44,7 +44,13 @@ pub(crate) fn in_background(
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     std::thread::Builder::new()
         .name(name.into())
-        .spawn(move || runtime.block_on(task))
+        .spawn(move || {
+            // sled hands each flush to rayon, and waking other threads costs more than the work. In a
+            // pool of one, this thread does it. Should that fail, the common pool does.
+            let alone = rayon::ThreadPoolBuilder::new().num_threads(1);
+            let _pool = alone.use_current_thread().build();
+            runtime.block_on(task);
+        })
         .map(drop)
 }
 

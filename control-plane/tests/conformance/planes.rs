@@ -123,7 +123,7 @@ impl Plane {
         let (mut plane, server) = Self::our_api().await;
         let client = |user| server.client(user, None);
         let (caches, clock) = (
-            Caches::new(client(CONTROLLER_MANAGER_USER)),
+            Caches::lean(client(CONTROLLER_MANAGER_USER)),
             Clock::default(),
         );
         let pod_range = "10.244.0.0/16".parse().unwrap();

@@ -199,7 +199,8 @@ impl Client {
 
     /// Follows what is at a path, which must end in a query.
     pub async fn watch(&self, path: &str) -> Result<Watch> {
-        let path = format!("{path}&watch=true");
+        // Without a version, Kubernetes waits for news that etcd 3.4 does not send.
+        let path = format!("{path}&watch=true&resourceVersion=0");
         Ok(Watch {
             body: self.open(Method::GET, &path, Bytes::new()).await?,
             buffer: Vec::new(),

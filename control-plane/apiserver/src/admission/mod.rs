@@ -14,6 +14,8 @@ mod quota;
 pub mod service_account;
 pub mod turn;
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Pod;
 use serde::de::DeserializeOwned;
 
@@ -25,7 +27,7 @@ use crate::{
         DEFINITIONS, INGRESSES, LIMIT_RANGES, NAMESPACES, PODS, PRIORITY_CLASSES, Resource,
         SERVICE_ACCOUNTS, VOLUME_CLAIMS, pod,
     },
-    object::{Object, typed},
+    object::{Object, peek, typed},
 };
 
 /// Fills in what a new object gets from its class, account and namespace, before its own defaults.
@@ -64,12 +66,16 @@ pub fn check(call: &Call, object: &Object, old: Option<&Object>) -> Result<()> {
         rules::check_against_others(call, object, old.is_none())?;
     } else if resource.is(&PODS) && old.is_none() {
         pod::check_account(call, object).map_err(|why| refusal_of_all(call, object, why))?;
+        let (level, ranges) = (security_level(call)?, stored(call, &LIMIT_RANGES)?);
+        if level.is_none() && ranges.is_empty() {
+            return Ok(());
+        }
         let pod: Pod = object.to_typed()?;
-        let verdict = match pod.spec.as_ref().zip(security_level(call)?) {
+        let verdict = match pod.spec.as_ref().zip(level) {
             Some((spec, level)) => pod_security::check(spec, &level),
             None => Ok(()),
         };
-        let verdict = verdict.and(limit_range::check(&pod, &stored(call, &LIMIT_RANGES)?));
+        let verdict = verdict.and(limit_range::check(&pod, &ranges));
         verdict.map_err(|why| refusal(call, object, why))?;
     } else if let Some(old) = old.filter(|_| resource.is(&PODS)) {
         quota::check_change(call, object, old)?;
@@ -89,7 +95,7 @@ fn security_level(call: &Call) -> Result<Option<String>> {
     else {
         return Ok(None);
     };
-    let labels = Object::from_entry(&entry)?.metadata.labels;
+    let labels: Option<BTreeMap<String, String>> = peek(&entry.value, "metadata.labels")?;
     Ok(labels.and_then(|mut labels| labels.remove(pod_security::LABEL)))
 }
 

@@ -119,7 +119,8 @@ impl Message {
     pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Self> {
         // DeleteOptions belongs to every group, so the table gives it none.
         let in_group = |m: &Self| kind == "DeleteOptions" || m.api_version() == Some(api_version);
-        MESSAGES.iter().find(|m| m.kind() == kind && in_group(m))
+        let mut alike = MESSAGES.iter().filter(|m| m.name.ends_with(kind));
+        alike.find(|m| m.kind() == kind && in_group(m))
     }
 
     /// The message of every object's `metadata`.

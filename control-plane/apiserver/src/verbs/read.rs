@@ -8,10 +8,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use http::StatusCode;
+use memchr::memmem::Finder;
 use quorumpi_api::selector::{FieldSelector, Selector};
 use quorumpi_store::{Entry, Listing, Revision};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::task::coop::consume_budget;
 
 use crate::{
     call::Call,
@@ -28,6 +30,17 @@ pub struct Filter {
     pub prefix: String,
     labels: Selector,
     fields: FieldSelector,
+    /// Text that each of them holds, and that takes far less time to look for than parsing does.
+    clues: Vec<Finder<'static>>,
+}
+
+/// How a field with this value reads in stored JSON, if there is only one way.
+fn clue(field: &Selectable, value: &str) -> Option<Finder<'static>> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let is_text = value.bytes().all(is_plain) && serde_json::from_str::<Value>(value).is_err();
+    let key = field.path.rsplit('.').next()?;
+    let text = format!(r#""{key}":"{value}""#);
+    (is_text && value != field.unset).then(|| Finder::new(&text).into_owned())
 }
 
 impl Filter {
@@ -47,7 +60,9 @@ impl Filter {
             )));
         }
         let labels = call.query.parsed("labelSelector")?.unwrap_or_default();
+        let clue_to = |name| clue(resource.field(name)?, fields.required(name)?);
         Ok(Self {
+            clues: fields.fields().filter_map(clue_to).collect(),
             resource,
             prefix: resource.prefix(&call.route.namespace),
             labels,
@@ -65,6 +80,9 @@ impl Filter {
         entry: &Entry,
         text: impl Fn(&Selectable) -> Result<String>,
     ) -> Result<bool> {
+        if self.clues.iter().any(|it| it.find(&entry.value).is_none()) {
+            return Ok(false);
+        }
         let mut values = BTreeMap::new();
         for field in self
             .fields
@@ -194,6 +212,8 @@ pub async fn list(call: &Call) -> Result<Response> {
         && let Some(entry) = rest.next()
     {
         page.extend(filter.matches(entry)?.then_some(entry));
+        // Raft's pings share this thread.
+        consume_budget().await;
     }
     let mut metadata = output::list_metadata(revision);
     if let (Some(last), remaining @ 1..) = (page.last(), rest.len()) {
@@ -239,4 +259,24 @@ async fn encoder(call: &Call) -> Result<Encoder> {
         encoder.renewals = call.server.store.renewals().await?;
     }
     Ok(encoder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_value_that_must_be_there_as_plain_text_gives_a_clue() {
+        let text = |value| {
+            Some(
+                clue(&Selectable::text("spec.nodeName"), value)?
+                    .needle()
+                    .to_vec(),
+            )
+        };
+        assert_eq!(text("worker1").unwrap(), br#""nodeName":"worker1""#);
+        for other in ["", "true", "12", "1e3", "a\"b", "[a]", "é"] {
+            assert_eq!(text(other), None, "{other}");
+        }
+    }
 }

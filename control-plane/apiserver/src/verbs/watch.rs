@@ -22,7 +22,10 @@ use http::StatusCode;
 use quorumpi_api::metrics::{self, IntCounterVec};
 use quorumpi_store::{Entry, Event, Revision, Watch};
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, sleep_until},
+};
 
 use super::{
     memo::Memo,
@@ -202,6 +205,8 @@ impl Watcher {
                     Ok(None) => {}
                     Err(error) => self.fail(error),
                 }
+                // Raft's pings share this thread.
+                consume_budget().await;
             }
             match lines.len() {
                 0 => {}

@@ -302,7 +302,7 @@ pub fn prepare_update(call: &Call, mut new: Object, old: &Object) -> Result<Obje
     let mut new = admit(call, new, Some(old))?;
     if resource.has_generation
         && route.subresource != Some(Subresource::Binding)
-        && wish(route, &new)? != wish(route, old)?
+        && wishes_differ(route, &*route.show(&new)?, &*route.show(old)?)
     {
         new.metadata.generation = old.metadata.generation.map(|generation| generation + 1);
     }
@@ -310,14 +310,16 @@ pub fn prepare_update(call: &Call, mut new: Object, old: &Object) -> Result<Obje
     Ok(new)
 }
 
-/// What the user asks for, as opposed to what is reported. `generation` counts the changes to it.
-fn wish(route: &Route, object: &Object) -> Result<serde_json::Map<String, Value>> {
-    let mut parts = route.show(object)?.into_owned().rest;
-    parts.retain(|name, _| match &**name {
+/// Compares what the user asks for, as opposed to what is reported. `generation` counts the changes to it.
+fn wishes_differ(route: &Route, new: &Object, old: &Object) -> bool {
+    let is_wish = |(name, _): &(&String, &Value)| match name.as_str() {
         "status" => !route.resource.has_status(),
         name => name == "spec" || !route.resource.is(&PRIORITY_CLASSES),
-    });
-    Ok(parts)
+    };
+    new.rest
+        .iter()
+        .filter(is_wish)
+        .ne(old.rest.iter().filter(is_wish))
 }
 
 /// Checks that a write is meant for this object, as it now stands.

@@ -29,7 +29,7 @@ use super::{
 type Db = sled::Db<16>;
 const CACHE_BYTES: usize = 1 << 20;
 /// sled's default level takes some 3 MB of working memory for each leaf that it writes.
-const COMPRESSION: i32 = 1;
+const COMPRESSION: i32 = -1;
 
 pub(super) struct Sled {
     /// Gone once a change has failed.

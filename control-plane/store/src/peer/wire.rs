@@ -11,17 +11,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{SinkExt, Stream, StreamExt};
+use futures::{Stream, stream};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{
+        AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter,
+    },
     sync::mpsc,
 };
-use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::{
     Revision,
@@ -42,7 +43,8 @@ pub(super) const PROTOCOL: &[u8] = b"quorumpi-store/3";
 pub(super) const MAX_CALLS: usize = 1024;
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Any holder of a certificate can send a greeting, so it is kept small.
-const MAX_GREETING_BYTES: u32 = 1024;
+const MAX_GREETING_BYTES: usize = 1024;
+const SEND_BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) enum Request {
@@ -97,22 +99,15 @@ pub(super) async fn send_greeting(
     greeting: &impl Serialize,
 ) -> io::Result<()> {
     let body = postcard::to_stdvec(greeting).map_err(io::Error::other)?;
-    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    connection
-        .write_all(&[&length.to_be_bytes(), &body[..]].concat())
-        .await?;
+    let mut connection = BufWriter::new(connection);
+    write_frame(&mut connection, &body).await?;
     connection.flush().await
 }
 
 pub(super) async fn receive_greeting<T: DeserializeOwned>(
     connection: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<T> {
-    let length = connection.read_u32().await?;
-    if length > MAX_GREETING_BYTES {
-        return Err(io::Error::other("the greeting is too long"));
-    }
-    let mut body = vec![0; length as usize];
-    connection.read_exact(&mut body).await?;
+    let body = read_frame(connection, MAX_GREETING_BYTES).await?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
 
@@ -123,26 +118,54 @@ pub(super) fn encode(call: u64, message: &impl Serialize) -> io::Result<Bytes> {
 }
 
 /// The messages that arrive on a connection, each with its call number.
+///
+/// Each frame has a buffer of its own. A shared one would stay as large as the largest snapshot.
 pub(super) fn receive<T: DeserializeOwned>(
     connection: impl AsyncRead + Unpin,
 ) -> impl Stream<Item = io::Result<(u64, T)>> + Unpin {
-    FramedRead::new(connection, codec())
-        .map(|frame| postcard::from_bytes(&frame?).map_err(io::Error::other))
+    let next = |mut connection: BufReader<_>| async move {
+        if connection.fill_buf().await?.is_empty() {
+            return Ok(None);
+        }
+        let frame = read_frame(&mut connection, MAX_MESSAGE_BYTES).await?;
+        let message = postcard::from_bytes(&frame).map_err(io::Error::other)?;
+        Ok(Some((message, connection)))
+    };
+    Box::pin(stream::try_unfold(BufReader::new(connection), next))
 }
 
-/// Sends frames as they are queued.
+/// Sends frames as they are queued. Small ones that are waiting together go in one packet.
 pub(super) async fn transmit(
     connection: impl AsyncWrite + Unpin,
     mut queue: mpsc::Receiver<Bytes>,
 ) -> io::Result<()> {
-    let mut frames = futures::stream::poll_fn(|context| queue.poll_recv(context)).map(Ok);
-    FramedWrite::new(connection, codec())
-        .send_all(&mut frames)
-        .await
+    let mut connection = BufWriter::with_capacity(SEND_BUFFER_BYTES, connection);
+    while let Some(frame) = queue.recv().await {
+        write_frame(&mut connection, &frame).await?;
+        if queue.is_empty() {
+            connection.flush().await?;
+        }
+    }
+    Ok(())
 }
 
-fn codec() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder()
-        .max_frame_length(MAX_MESSAGE_BYTES)
-        .new_codec()
+async fn read_frame(
+    connection: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> io::Result<Vec<u8>> {
+    let length = connection.read_u32().await? as usize;
+    if length > limit {
+        return Err(io::Error::other("a message is too long"));
+    }
+    let mut frame = vec![0; length];
+    connection.read_exact(&mut frame).await?;
+    Ok(frame)
+}
+
+async fn write_frame(connection: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::Result<()> {
+    if frame.len() > MAX_MESSAGE_BYTES {
+        return Err(io::Error::other("a message is too long"));
+    }
+    connection.write_u32(frame.len() as u32).await?;
+    connection.write_all(frame).await
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::agents::{Fleet, POOL};
 use crate::{
@@ -57,7 +57,9 @@ pub async fn run(lab: &mut Lab, nodes: usize) -> Result<()> {
         (process::cpu_time(&pids)? - used).as_secs_f64(),
     );
     rest::until_quiet(lab).await?;
-    weigh("the largest member", Memory::Resident)?;
+    weigh("the largest member's peak", Memory::Peak)?;
+    sleep(rest::CALM).await;
+    weigh("the largest member, at rest", Memory::Resident)?;
 
     deploy::add_nodes(&client).await?;
     for _ in 0..5 {

@@ -141,9 +141,15 @@ impl Order {
         let create = async || client.create(DEPLOYMENTS, &object).await;
         until("a Deployment", Duration::from_millis(250), create).await?;
         let is_bound = |pod: &Pod| pod.spec.node_name.is_some();
-        count(&mut self.watch, self.replicas, is_bound)
-            .await
-            .map(drop)
+        // Kubernetes ends a watch that falls behind. A new one begins with every pod as it is then.
+        until("its pods", DEADLINE, async || {
+            let outcome = count(&mut self.watch, self.replicas, is_bound).await;
+            if outcome.is_err() {
+                self.watch = watch(client, &self.name).await?;
+            }
+            outcome.map(drop)
+        })
+        .await
     }
 }
 
