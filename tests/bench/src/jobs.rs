@@ -38,7 +38,9 @@ pub enum Job {
     Strain,
     /// Needless elections under both at once
     Elections,
-    /// 10 nodes and 1,000 pods, and 1,000 watchers
+    /// One change to 1,000 watchers
+    Watchers,
+    /// 10 nodes and 1,000 pods
     Small,
     /// 100 nodes and 10,000 pods
     Large,
@@ -165,10 +167,8 @@ pub async fn inside(
         Job::Degraded => alone::degraded::run(lab).await,
         Job::Strain => alone::strain::failovers(lab).await,
         Job::Elections => alone::strain::elections(lab, length(10)).await,
-        Job::Small => {
-            alone::growth::run(lab, 10).await?;
-            alone::audience::run(lab).await
-        }
+        Job::Watchers => alone::audience::run(lab).await,
+        Job::Small => alone::growth::run(lab, 10).await,
         Job::Large => alone::growth::run(lab, 100).await,
         Job::Churn => alone::churn::run(lab, length(60)).await,
     }
