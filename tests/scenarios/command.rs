@@ -239,8 +239,15 @@ fn down_a_failed_up_and_ctrl_c_leave_nothing_behind() {
         .spawn()
         .unwrap();
     let group = i32::try_from(up.id()).unwrap();
-    until("the supervisor", || lab.lab("exec -- true"), Result::is_ok).unwrap();
+    // Running a program to ask would take as long, on a busy machine, as the boards take to boot.
+    let supervises = |process: &PathBuf| {
+        let words = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+        words.contains(&traces.folder) && words.contains("supervise")
+    };
+    let processes = || entries("/proc");
+    until("the supervisor", processes, |it| it.iter().any(supervises));
     signal(group, Signal::SIGSTOP);
+    until("its LAN", || lab.lab("exec -- true"), Result::is_ok).unwrap();
     lab.leader(&[]);
     let traces = Traces::of(&lab);
     signal(-group, Signal::SIGINT);

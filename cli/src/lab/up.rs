@@ -99,8 +99,9 @@ async fn start(folder: &Folder, args: &UpArgs) -> Result<()> {
     let mut supervisor = spawn_supervisor(folder, lock)?;
     let spinner = terminal::spinner();
     let outcome = tokio::select! {
-        outcome = wait(folder, &mut supervisor, args.no_wait, &spinner) => outcome.map_err(Some),
+        biased;
         () = interrupted => Err(None),
+        outcome = wait(folder, &mut supervisor, args.no_wait, &spinner) => outcome.map_err(Some),
     };
     let mut leash = supervisor
         .stdin
