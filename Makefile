@@ -33,9 +33,11 @@ cut_power = if [ "$$(id -u)" = 0 ]; then CUTS=$(1) unshare --mount \
 at_length = KUBECTL="$$kubectl" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" \
 	cargo test --workspace --locked --test scenarios -- --ignored --nocapture --test-threads 1 $(1)
 
-# Runs some of the benchmark's jobs on the release build.
-measure = KUBECTL="$$(scripts/kubectl.sh)" QUORUMPI_BIN_DIR="$(TARGET_DIR)/release" PATH="$$PATH:/usr/sbin" \
-	"$(TARGET_DIR)/release/quorumpi-bench" run --out "$(TARGET_DIR)/bench" $(1)
+# Runs some of the benchmark's jobs on the programs in one folder of the target directory.
+measure = KUBECTL="$$(scripts/kubectl.sh)" QUORUMPI_BIN_DIR="$(TARGET_DIR)/$(1)" PATH="$$PATH:/usr/sbin" \
+	"$(TARGET_DIR)/$(1)/quorumpi-bench" run --out "$(TARGET_DIR)/bench" $(2)
+
+CPU := $(shell uname -m)
 
 .PHONY: help demo test simulate record-upstream lint soak soak-upgrade soak-churn fuzz test-peers test-browser screenshots bench bench-outages bench-qemu dist dist-arm64 dist-amd64 test-playbooks test-pi test-arm64 test-boards gerbers
 .NOTPARALLEL:
@@ -119,15 +121,17 @@ soak-upgrade:
 soak-churn:
 	@scripts/setup.sh test
 	cargo build --release --locked --package quorumpi --package quorumpi-bench
-	$(call measure,churn)
+	$(call measure,release,churn)
 
 fuzz:
 	scripts/fuzz.sh
 
+# It measures static programs, which is what boards are given.
 bench:
 	@scripts/setup.sh test bench
-	cargo build --release --locked --package quorumpi --package quorumpi-bench
-	upstream="$$(scripts/upstream.sh)" && UPSTREAM_BIN="$$upstream" $(call measure,--chart docs/performance.svg $(JOBS))
+	scripts/cross.sh $(if $(filter aarch64,$(CPU)),arm64,amd64) build --release --package quorumpi --package quorumpi-bench
+	upstream="$$(scripts/upstream.sh)" && UPSTREAM_BIN="$$upstream" \
+		$(call measure,$(CPU)-unknown-linux-gnu/release,--chart docs/performance.svg $(JOBS))
 
 bench-outages:
 	@scripts/setup.sh test
