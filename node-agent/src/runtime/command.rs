@@ -26,7 +26,7 @@ use super::{
     process::{Identity, Process, signal_session},
 };
 use crate::{
-    failure::{Failure, Purpose, blocking},
+    failure::{Failure, Purpose, blocking, if_present},
     layout::{self, names_in, write_atomically},
     sys,
 };
@@ -63,7 +63,10 @@ impl Drop for Folder {
 impl Runtime {
     /// Connects to the input and output of a container's first process.
     pub fn attach(&self, id: &ContainerId) -> Result<Console, Failure> {
-        Console::connect(&self.bundle(id)).to(format_args!("attach to container {}", id.name))
+        let action = format!("attach to container {}", id.name);
+        // Its socket goes a moment before the pod's status says that it has ended.
+        let console = if_present(Console::connect(&self.bundle(id))).to(&action)?;
+        console.ok_or("it is not running").to(action)
     }
 
     /// Starts a command, with a terminal of this size if there is one.
