@@ -25,6 +25,8 @@ fn a_student_can_neither_get_in_elsewhere_nor_flood_the_others_out() {
         format!("https://{leader}:6443/api/v1/namespaces/team1/configmaps?dryRun=All&n=[1-400]");
     let mut flood = lab
         .quorumpi("lab exec -- curl --insecure --silent --noproxy * --max-time 120 --parallel --parallel-max 240")
+        // Over HTTP/2, curl 7.88 can stop reading a connection once an upload on it has been refused.
+        .args(["--http1.1", "--parallel-immediate"])
         .args(["--header", &format!("Authorization: Bearer {token}")])
         .args(["--header", "Content-Type: application/yaml", "--data-binary"])
         .args([format!("@{}", lab.path("heavy.yaml").display()), url])
