@@ -213,6 +213,10 @@ fn a_container_is_confined_and_an_exit_that_no_agent_saw_keeps_its_code() {
         let script = "echo pid $$; grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /x; exit 7";
         let container = board.start("busybox", &["sh", "-c", script]).await.unwrap();
         container.conmon.exited().await;
+        assert_eq!(
+            board.runtime.attach(&id()).err().unwrap().to_string(),
+            "cannot attach to container main: it is not running"
+        );
 
         let found = board.runtime.find(&id()).await.unwrap().unwrap();
         assert_eq!(board.runtime.wait(&found).await.unwrap().code, 7);
