@@ -43,6 +43,25 @@ fn the_address_has_one_holder_through_every_loss_and_return() {
     until_holders(&lab, &[&lab.leader(&[])]);
 }
 
+/// A move would cut every client's connection.
+#[test]
+fn a_leader_that_is_plugged_straight_back_in_leaves_the_address_to_its_successor() {
+    let lab = Lab::up("--workers 0");
+    let old = lab.leader(&[]);
+    until_holders(&lab, &[&old]);
+    let takings = || {
+        let log = lab.must(&format!("logs {old}"));
+        log.matches("taking the floating address").count()
+    };
+    let before = takings();
+    lab.must(&format!("unplug {old} cable"));
+    let new = lab.leader(&[&old]);
+    lab.must(&format!("plug {old} cable"));
+    lab.healthy();
+    until_holders(&lab, &[&new]);
+    assert_eq!(takings(), before);
+}
+
 #[test]
 fn a_minority_holder_yields_when_a_partition_heals() {
     let lab = Lab::up("--workers 0");

@@ -79,7 +79,7 @@ impl FloatingAddress {
 
     async fn step(&mut self) -> io::Result<()> {
         let status = self.store.status();
-        let leader = leader(&status);
+        let leader = leader(&status, self.store.is_cut_off());
         let rank = status
             .members
             .iter()
@@ -126,12 +126,14 @@ impl FloatingAddress {
     }
 }
 
-fn leader(status: &Status) -> Leader {
+fn leader(status: &Status, is_cut_off: bool) -> Leader {
     let leader = status
         .members
         .iter()
         .find(|m| Some(&m.name) == status.leader.as_ref());
     match leader {
+        // The others may have elected a successor, of which it has yet to hear.
+        Some(member) if member.name == status.name && is_cut_off => Leader::Unknown,
         Some(member) if member.name == status.name => Leader::ThisBoard,
         Some(member) if member.silent_for < DOUBT => Leader::Another,
         // A majority will soon elect another. To hold the address until then would only draw
@@ -164,8 +166,8 @@ mod tests {
 
     use super::*;
 
-    /// What cp1 makes of it, when cp2 and cp3 have been silent for so many milliseconds.
-    fn seen(last_leader: Option<&str>, [cp2, cp3]: [u64; 2]) -> Leader {
+    /// cp1's view, when cp2 and cp3 have been silent for so many milliseconds.
+    fn status(last_leader: Option<&str>, [cp2, cp3]: [u64; 2]) -> Status {
         let member = |(id, silence)| MemberStatus {
             name: format!("cp{id}"),
             id,
@@ -177,7 +179,7 @@ mod tests {
             absence: None,
             clock_ahead_seconds: None,
         };
-        leader(&Status {
+        Status {
             name: "cp1".into(),
             leader: last_leader.map(String::from),
             leading_until: None,
@@ -189,11 +191,19 @@ mod tests {
             failure: None,
             outside: None,
             majority: true,
-        })
+        }
+    }
+
+    #[test]
+    fn a_leader_that_is_cut_off_doubts_itself() {
+        let status = status(Some("cp1"), [200, 200]);
+        assert_eq!(leader(&status, false), Leader::ThisBoard);
+        assert_eq!(leader(&status, true), Leader::Unknown);
     }
 
     #[test]
     fn only_a_board_that_expects_no_election_doubts_its_leader_early() {
+        let seen = |last_leader, silences| leader(&status(last_leader, silences), false);
         assert_eq!(seen(Some("cp3"), [50, 900]), Leader::Another);
         assert_eq!(seen(Some("cp3"), [900, 900]), Leader::Unknown);
         assert_eq!(seen(Some("cp3"), [900, 50]), Leader::Another);

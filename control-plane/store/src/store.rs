@@ -234,6 +234,15 @@ impl Store {
         self.member.status()
     }
 
+    /// Whether too few boards answer for a majority. This shows as soon as their kernels fall silent,
+    /// where [`Status`] allows them [`QUORUM_TIMEOUT`](crate::QUORUM_TIMEOUT).
+    pub fn is_cut_off(&self) -> bool {
+        let (contacts, now) = (self.member.contacts(), Instant::now());
+        !contacts
+            .roster
+            .is_quorum(|id| contacts.is_in_touch(id, now))
+    }
+
     /// What a member last said of its log and its disk.
     pub fn health(&self, name: &str) -> Option<Health> {
         self.member.health(name)
